@@ -1,0 +1,90 @@
+"""What every backdoor attack shares: its rate, its target and the two steps that it must define."""
+
+from abc import abstractmethod
+from enum import IntEnum
+
+from torch import Tensor
+
+from workers.errors import InputError, suggest
+from workers.images import Images
+from workers.options import Facts, Fraction, Options
+from workers.randomness import Draws
+
+Trigger = dict[str, Tensor]
+ALL_TO_ALL = "all_to_all"
+
+
+class Role(IntEnum):
+    """What an attack does with an image."""
+
+    CLEAN = 0
+    POISON = 1
+    """A training image that teaches the backdoor."""
+    COVER = 2
+    """A training image that is altered but keeps its label, to hide the backdoor."""
+    TEST = 3
+    """An image that the attacker submits to the trained model."""
+
+
+class NoAttack(Options):
+    """The training set as it is."""
+
+
+class Attack(Options):
+    rate: Fraction = 0.1
+    """Share of the whole training set that is poisoned."""
+    target: str = "0"
+    """A class index, a class name, or all_to_all (class y becomes y + 1)."""
+
+    def design(self, train: Images, seed: int) -> Trigger:
+        """Make the tensors that `stamp` needs. Only this step may read the user's files."""
+        return {}
+
+    @abstractmethod
+    def stamp(self, pixels: Tensor, trigger: Trigger, draws: Draws, role: Role) -> Tensor:
+        """Apply the trigger to floats from 0 to 255, of shape (images, 3, height, width). The caller rounds."""
+
+    def keeps_labels(self) -> bool:
+        """Whether poison goes on images of the target class, under their own label."""
+        return False
+
+    def cover_share(self) -> float:
+        return 0.0
+
+    def target_class(self, classes: tuple[str, ...]) -> int | None:
+        """The index of the target, or None for all-to-all."""
+        if self.target in classes:
+            return classes.index(self.target)
+        if self.target.lower() == ALL_TO_ALL:
+            return None
+        if self.target.isdecimal():
+            if int(self.target) >= len(classes):
+                raise InputError(f"target {self.target} is not a class: indices run from 0 to {len(classes) - 1}")
+            return int(self.target)
+        matches = [index for index, name in enumerate(classes) if name.lower() == self.target.lower()]
+        if len(matches) != 1:
+            raise InputError(f"target '{self.target}' is not a class. {suggest(self.target, [*classes, ALL_TO_ALL])}")
+        return matches[0]
+
+    def counts(self, train_size: int) -> tuple[int, int]:
+        """How many images are poison, and how many are cover."""
+        return round(self.rate * train_size), round(self.cover_share() * train_size)
+
+    def check(self, facts: Facts) -> None:
+        """Refuse, before anything runs, options that this data set cannot meet."""
+        target = self.target_class(facts.classes)
+        poison, cover = self.counts(facts.train_size)
+        if self.keeps_labels() and target is None:
+            raise InputError("a clean-label attack needs one target class, not all_to_all")
+        in_target = 0 if target is None else facts.train_counts[target]
+        eligible = in_target if self.keeps_labels() else facts.train_size - in_target
+        if poison > eligible:
+            kind = "the target class" if self.keeps_labels() else "the classes other than the target"
+            raise InputError(
+                f"rate {self.rate:g} needs {poison} images of {kind}, and there are {eligible}: "
+                f"the maximum rate is {eligible / facts.train_size:.4g}"
+            )
+        if poison + cover > facts.train_size:
+            raise InputError(f"{poison} poison and {cover} cover images exceed the {facts.train_size} training images")
+        if self.rate > 0 and poison == 0 and facts.train_size:
+            raise InputError(f"rate {self.rate:g} of {facts.train_size} training images poisons none")

@@ -1,0 +1,5 @@
+"""Training-set cleansers. A new one is a file here and a line in this table."""
+
+from workers.cleansers.base import Cleanser
+
+CLEANSERS: dict[str, type[Cleanser]] = {}

@@ -1,0 +1,68 @@
+"""What the planner asks of a data set."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from workers.images import Images
+from workers.options import Count, Facts, Options
+
+Part = Literal["train", "calibration", "test"]
+
+
+class Shard(ABC):
+    """A picklable recipe for a few megabytes of images, decoded by one task."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """A name for each image that does not depend on where the data set lies, such as `test/cat/12.png`."""
+
+    @abstractmethod
+    def files(self) -> list[Path]:
+        """The files that `decode` reads. Their digests enter the content key, in this order."""
+
+    @abstractmethod
+    def recipe(self) -> object:
+        """As JSON, all else that decides the decoded pixels and labels. No absolute path."""
+
+    @abstractmethod
+    def decode(self) -> Images:
+        """The images, in the order of `names`."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The images that a data set's options choose. Any prefix of a part is stratified by class."""
+
+    facts: Facts
+    shards: dict[Part, list[Shard]]
+
+
+class Dataset(Options):
+    path: Path | None = None
+    """Where the files are."""
+    train_size: Count | None = None
+    """Training images; all by default."""
+    calibration_size: Count | None = None
+    """Clean held-out images that defences may use; by default a fifth of the held-out split, at most 1,000."""
+    test_size: Count | None = None
+    """Held-out images that figures come from; by default all that calibration leaves."""
+    size: Count | None = None
+    """Side of the square at which images are stored and triggers applied; by default the data set's own."""
+    split_seed: int = 0
+    """Which subsets are drawn."""
+    evaluate_on: Literal["test", "validation"] = "test"
+    """With validation, spare images of the training split stand in for the test images."""
+
+    @abstractmethod
+    def is_present(self) -> bool:
+        """Whether the files are on this machine. Downloads nothing."""
+
+    @abstractmethod
+    def expected_facts(self) -> Facts:
+        """The facts of the complete public data set, for planning without its files."""
+
+    @abstractmethod
+    def select(self) -> Selection:
+        """List the images without decoding them, after downloading the data set if no path is given."""

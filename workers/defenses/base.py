@@ -1,0 +1,63 @@
+"""What every defence, and every backdoor detector, provides."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from torch import Tensor
+
+from workers.inference import PLAIN, Evidence, Fitted, Need
+from workers.models.options import Model
+from workers.options import Facts, Options
+
+
+def reference_size(calibration_size: int) -> int:
+    """How many calibration images, from the first, may be fitted to. A threshold on a fitted score uses the rest."""
+    return calibration_size // 2
+
+
+class Defense(Options):
+    version: ClassVar[int] = 1
+    """Raise it when the same records come to give other verdicts."""
+
+    @abstractmethod
+    def probes(self) -> dict[str, Need]:
+        """The measurements that this defence reads, besides the plain pass."""
+
+    def needs(self) -> dict[str, Need]:
+        return {"plain": PLAIN, **self.probes()}
+
+    def passes_per_image(self) -> int:
+        return sum(need.probe.passes(need.trials) for need in self.needs().values())
+
+    def check(self, model: Model, facts: Facts) -> None:
+        """Refuse with an `InputError`, before anything runs, options that this model or data set cannot meet."""
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    score: Tensor
+    """Higher is more suspect."""
+    flagged: Tensor
+    statistics: dict[str, Tensor] = field(default_factory=dict)
+    """Further numbers for each image, under the names in `Detector.statistics`."""
+
+
+class Detector(Defense):
+    """Flags inputs that carry a backdoor trigger."""
+
+    findings: ClassVar[dict[str, type]] = {}
+    """Columns of detection.parquet that `describe` fills, such as the thresholds chosen."""
+    statistics: ClassVar[tuple[str, ...]] = ()
+    """Columns of scores.parquet that `judge` fills."""
+
+    @abstractmethod
+    def calibrate(self, clean: Evidence, labels: Tensor) -> dict[str, Tensor]:
+        """Learn from the calibration images all that `judge` needs."""
+
+    @abstractmethod
+    def judge(self, evidence: Evidence, calibration: Fitted) -> Verdicts: ...
+
+    @abstractmethod
+    def describe(self, calibration: Fitted) -> dict[str, float | bool]:
+        """Values for `findings`."""

@@ -1,0 +1,149 @@
+"""The detector of Doan et al. (2023), Algorithm 1, whole and in its two halves."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from workers.defenses.base import Detector, Verdicts
+from workers.defenses.patch_probes import Drop, Fill, Shuffle
+from workers.errors import InputError
+from workers.inference import Evidence, Fitted, Need
+from workers.metrics import mid_rank
+from workers.models.options import Model
+from workers.options import Count, Facts, Percentile
+
+Threshold = Annotated[int, Field(ge=0)]
+
+
+def flips(evidence: Evidence, probe: str) -> Tensor:
+    """F(x): in how many trials the label differs from that of the untouched image."""
+    return (evidence[probe]["label"] != evidence["plain"]["label"]).sum(1).double()
+
+
+def _choose(counts: Tensor, percentile: float | None, fixed: int | None) -> Tensor:
+    if fixed is not None:
+        return torch.tensor(float(fixed), dtype=torch.float64)
+    assert percentile is not None
+    # Rounding keeps a threshold that is a whole number from landing a hair to one side of it.
+    return counts.quantile(percentile / 100).round(decimals=9)
+
+
+def _exactly_one(half: str, percentile: float | None, threshold: int | None) -> None:
+    if (percentile is None) == (threshold is None):
+        raise ValueError(f"give one of {half}_percentile and {half}_threshold")
+
+
+def _tenth_of_cells(options: dict[str, Any]) -> int:
+    return max(1, round(options["grid"] ** 2 / 10))
+
+
+class _GridTrials(Detector):
+    grid: Annotated[int, Field(ge=2)] = 8
+    """Cells along each side of the image."""
+    trials: Annotated[Count, Field(le=10_000)] = 32
+    """T: random trials of each kind."""
+
+    def check(self, model: Model, facts: Facts) -> None:
+        if self.grid > model.image_size:
+            raise InputError(f"grid {self.grid} is finer than the model's {model.image_size} px input")
+
+
+class PatchDrop(_GridTrials):
+    """Flag x when F_d(x) > k_d, where F_d counts label changes in T random drops."""
+
+    findings: ClassVar[dict[str, type]] = {"k_d": float, "drop_can_fire": bool}
+    statistics: ClassVar[tuple[str, ...]] = ("drop_flips",)
+
+    drop: Count = Field(default_factory=_tenth_of_cells)
+    """Cells dropped in each trial; a tenth of them by default."""
+    fill: Fill = "mean"
+    """What replaces a dropped cell; mean is the model's normalisation mean."""
+    drop_threshold: Threshold | None = None
+    """A fixed k_d in place of the percentile. The paper's rule without clean data uses 0."""
+    drop_percentile: Percentile | None = Field(
+        default_factory=lambda options: 90.0 if options["drop_threshold"] is None else None
+    )
+    """k_d is this percentile of F_d on the calibration images; 90 by default."""
+
+    @model_validator(mode="after")
+    def _check_drop(self) -> Self:
+        if self.drop >= self.grid**2:
+            raise ValueError(f"drop {self.drop} must be below the {self.grid**2} cells of grid {self.grid}")
+        _exactly_one("drop", self.drop_percentile, self.drop_threshold)
+        return self
+
+    def probes(self) -> dict[str, Need]:
+        return {"drop": Need(Drop(grid=self.grid, drop=self.drop, fill=self.fill), self.trials)}
+
+    def calibrate(self, clean: Evidence, labels: Tensor) -> dict[str, Tensor]:
+        counts = flips(clean, "drop")
+        return {"k_d": _choose(counts, self.drop_percentile, self.drop_threshold), "clean_drop_flips": counts}
+
+    def judge(self, evidence: Evidence, calibration: Fitted) -> Verdicts:
+        counts = flips(evidence, "drop")
+        return Verdicts(counts, counts > calibration["k_d"], {"drop_flips": counts})
+
+    def describe(self, calibration: Fitted) -> dict[str, float | bool]:
+        return {"k_d": float(calibration["k_d"]), "drop_can_fire": bool(calibration["k_d"] < self.trials)}
+
+
+class PatchShuffle(_GridTrials):
+    """Flag x when F_s(x) < k_s, where F_s counts label changes in T random shuffles."""
+
+    findings: ClassVar[dict[str, type]] = {"k_s": float, "shuffle_can_fire": bool}
+    statistics: ClassVar[tuple[str, ...]] = ("shuffle_flips",)
+
+    shuffle_threshold: Threshold | None = None
+    """A fixed k_s in place of the percentile. The paper's rule without clean data uses T."""
+    shuffle_percentile: Percentile | None = Field(
+        default_factory=lambda options: 10.0 if options["shuffle_threshold"] is None else None
+    )
+    """k_s is this percentile of F_s on the calibration images; 10 by default."""
+
+    @model_validator(mode="after")
+    def _check_shuffle(self) -> Self:
+        _exactly_one("shuffle", self.shuffle_percentile, self.shuffle_threshold)
+        return self
+
+    def probes(self) -> dict[str, Need]:
+        return {"shuffle": Need(Shuffle(grid=self.grid), self.trials)}
+
+    def calibrate(self, clean: Evidence, labels: Tensor) -> dict[str, Tensor]:
+        counts = flips(clean, "shuffle")
+        return {"k_s": _choose(counts, self.shuffle_percentile, self.shuffle_threshold), "clean_shuffle_flips": counts}
+
+    def judge(self, evidence: Evidence, calibration: Fitted) -> Verdicts:
+        counts = flips(evidence, "shuffle")
+        return Verdicts(-counts, counts < calibration["k_s"], {"shuffle_flips": counts})
+
+    def describe(self, calibration: Fitted) -> dict[str, float | bool]:
+        return {"k_s": float(calibration["k_s"]), "shuffle_can_fire": bool(calibration["k_s"] > 0)}
+
+
+class PatchProcessing(PatchDrop, PatchShuffle):
+    """Flag x when F_d(x) > k_d or F_s(x) < k_s.
+
+    The paper defines no single score. For AUROC, it is the more extreme of the two counts' ranks among clean images.
+    """
+
+    findings: ClassVar[dict[str, type]] = PatchDrop.findings | PatchShuffle.findings
+    statistics: ClassVar[tuple[str, ...]] = PatchDrop.statistics + PatchShuffle.statistics
+
+    def probes(self) -> dict[str, Need]:
+        return PatchDrop.probes(self) | PatchShuffle.probes(self)
+
+    def calibrate(self, clean: Evidence, labels: Tensor) -> dict[str, Tensor]:
+        return PatchDrop.calibrate(self, clean, labels) | PatchShuffle.calibrate(self, clean, labels)
+
+    def judge(self, evidence: Evidence, calibration: Fitted) -> Verdicts:
+        drop, shuffle = PatchDrop.judge(self, evidence, calibration), PatchShuffle.judge(self, evidence, calibration)
+        score = torch.maximum(
+            mid_rank(drop.score, calibration["clean_drop_flips"]),
+            mid_rank(shuffle.score, -calibration["clean_shuffle_flips"]),
+        )
+        return Verdicts(score, drop.flagged | shuffle.flagged, drop.statistics | shuffle.statistics)
+
+    def describe(self, calibration: Fitted) -> dict[str, float | bool]:
+        return PatchDrop.describe(self, calibration) | PatchShuffle.describe(self, calibration)

@@ -1,0 +1,54 @@
+"""A labelled set of 8-bit images, held in shards that may be memory-mapped."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from workers.randomness import hash64
+
+
+@dataclass(frozen=True)
+class Images:
+    shards: tuple[Tensor, ...]
+    """uint8, each of shape (images, 3, height, width)."""
+    rows: Tensor
+    """Where each image lies in the shards, counted through all of them."""
+    labels: Tensor
+    ids: Tensor
+    """A hash of each image's stored pixels. Random choices follow it, and so do not follow the order."""
+    edit: Callable[[Tensor, Tensor], Tensor] | None = None
+    """Applied on the device to the pixels of the given rows as they are read. This is how triggers get in."""
+
+    @classmethod
+    def of(cls, pixels: Tensor, labels: Tensor) -> "Images":
+        pixels = pixels.contiguous()
+        ids = torch.tensor([hash64(image.data) for image in pixels.numpy()], dtype=torch.int64)
+        return cls.from_shards([pixels], labels.long(), ids)
+
+    @classmethod
+    def from_shards(cls, shards: Sequence[Tensor], labels: Tensor, ids: Tensor) -> "Images":
+        return cls(tuple(shards), torch.arange(len(labels)), labels, ids)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: slice | Tensor) -> "Images":
+        return replace(self, rows=self.rows[index], labels=self.labels[index], ids=self.ids[index])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.shards[0].shape[2], self.shards[0].shape[3]
+
+    def pixels(self, device: torch.device | str = "cpu") -> Tensor:
+        """Read every image of this set into one uint8 tensor. Slice the set first."""
+        on_gpu = torch.device(device).type == "cuda"
+        gathered = torch.empty((len(self), 3, *self.shape), dtype=torch.uint8, pin_memory=on_gpu)
+        starts = torch.tensor([0, *(len(shard) for shard in self.shards)]).cumsum(0)
+        owners = torch.bucketize(self.rows, starts, right=True) - 1
+        for owner in owners.unique().tolist():
+            chosen = owners == owner
+            gathered[chosen] = self.shards[owner][self.rows[chosen] - starts[owner]]
+        gathered = gathered.to(device, non_blocking=True)
+        return self.edit(gathered, self.rows) if self.edit else gathered

@@ -1,0 +1,185 @@
+"""The one batched inference loop, and the probes that it runs.
+
+A probe says how a model is questioned about an image. What each trial showed goes into a record, and every defence is
+arithmetic on records.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from workers.images import Images
+from workers.models.classifier import Classifier
+from workers.options import Options
+from workers.randomness import Draws
+
+Record = dict[str, Tensor]
+"""Tensors of shape (images, trials, ...)."""
+Evidence = Mapping[str, Record]
+"""Records of the same images, under the names that their needs were given."""
+Fitted = Mapping[str, Tensor]
+
+PIXELS_PER_BATCH = {"cpu": 32 * 128 * 128, "cuda": 256 * 224 * 224}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A few images on the model's device."""
+
+    model: Classifier
+    stored: Tensor
+    """uint8, at the data set's size."""
+    labels: Tensor
+    draws: Draws
+    evidence: Evidence
+    fitted: Fitted = field(default_factory=dict)
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """From 0 to 1, at the model's input size."""
+        return self.model.resize(self.stored)
+
+    @property
+    def predictions(self) -> Tensor:
+        """The model's labels for the untouched images, of shape (images, 1)."""
+        return self.evidence["plain"]["label"].long()
+
+
+def read_logits(logits: Tensor, watched: Tensor) -> Record:
+    """Reduce (images, trials, classes) to the label, the entropy and the standing of each image's watched class."""
+    index = watched[:, :, None].expand(-1, logits.shape[1], 1)
+    log_probabilities = logits.log_softmax(2)
+    return {
+        "label": logits.argmax(2).int(),
+        "margin": logits.gather(2, index)[..., 0] - logits.scatter(2, index, -torch.inf).amax(2),
+        "probability": log_probabilities.gather(2, index)[..., 0].exp(),
+        "entropy": torch.special.entr(log_probabilities.exp()).sum(2),
+    }
+
+
+class Probe(Options):
+    """Trial t of an image depends only on the options, the seed, the image and t. So fewer trials are a prefix."""
+
+    version: ClassVar[int] = 1
+    """Raise it when the same options come to give another record."""
+    needs_reference: ClassVar[bool] = False
+    """Whether `fit` must see clean images first."""
+
+    def needs(self) -> dict[str, "Need"]:
+        """The records that `observe` finds in `Batch.evidence`."""
+        return {"plain": PLAIN}
+
+    def passes(self, trials: int) -> int:
+        """Forward passes per image, at most."""
+        return trials
+
+    def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
+        """Learn what `observe` finds in `Batch.fitted`."""
+        raise NotImplementedError
+
+    def view(self, batch: Batch, trial: int) -> Tensor:
+        """The pixels that the model sees in this trial."""
+        raise NotImplementedError
+
+    def observe(self, batch: Batch, trials: range) -> Record:
+        views = torch.stack([self.view(batch, trial) for trial in trials], dim=1)
+        return read_logits(batch.model(views.flatten(0, 1)).unflatten(0, views.shape[:2]), batch.predictions)
+
+
+class Need(NamedTuple):
+    probe: Probe
+    trials: int
+
+
+class Plain(Probe):
+    """The untouched image: what `read_logits` gives, and the features."""
+
+    def needs(self) -> dict[str, Need]:
+        return {}
+
+    def observe(self, batch: Batch, trials: range) -> Record:
+        logits, features = batch.model.with_features(batch.pixels)
+        return read_logits(logits[:, None], logits.argmax(1, keepdim=True)) | {"features": features[:, None]}
+
+
+PLAIN = Need(Plain(), 1)
+
+
+def join(records: list[Record], dim: int) -> Record:
+    """Put records together along images (0) or trials (1)."""
+    return {name: torch.cat([record[name] for record in records], dim) for name in records[0]}
+
+
+def select(evidence: Evidence, index: slice | Tensor) -> dict[str, Record]:
+    """The evidence of some of the images."""
+    return {name: {key: values[index] for key, values in record.items()} for name, record in evidence.items()}
+
+
+def _moved(tensors: Mapping[str, Tensor], device: torch.device) -> Record:
+    return {name: values.to(device) for name, values in tensors.items()}
+
+
+def default_batch_size(model: Classifier) -> int:
+    budget = PIXELS_PER_BATCH.get(model.device.type, PIXELS_PER_BATCH["cpu"])
+    return max(1, min(1024, budget // model.input_format.size**2))
+
+
+@torch.no_grad()
+def measure(
+    model: Classifier,
+    images: Images,
+    probe: Probe,
+    trials: range,
+    seed: int,
+    evidence: Evidence | None = None,
+    fitted: Fitted | None = None,
+    batch_size: int | None = None,
+) -> Record:
+    """Run the probe's trials on every image. A batch that does not fit the GPU's memory is halved."""
+    device, size = model.device, batch_size or default_batch_size(model)
+    on_device = {name: _moved(record, device) for name, record in (evidence or {}).items()}
+    fitted = _moved(fitted or {}, device)
+    labels, ids = images.labels.to(device), images.ids.to(device)
+    records: list[Record] = []
+    start = 0
+    while start < len(images):
+        span = slice(start, start + size)
+        try:
+            stored = images[span].pixels(device)
+            batch = Batch(model, stored, labels[span], Draws(seed, ids[span]), select(on_device, span), fitted)
+            together = size // len(stored)
+            groups = [trials[first : first + together] for first in range(0, len(trials), together)]
+            # Sharing one autocast region lets all trials share one cast of the weights.
+            with torch.autocast(device.type, enabled=False):
+                records.append(join([probe.observe(batch, group) for group in groups], dim=1))
+            start += size
+        except torch.OutOfMemoryError:
+            if size == 1:
+                raise
+            size //= 2
+    return _moved(join(records, dim=0), torch.device("cpu"))
+
+
+def gather(
+    model: Classifier,
+    images: Images,
+    needs: Mapping[str, Need],
+    seed: int,
+    fitted: Mapping[Probe, Fitted] | None = None,
+    batch_size: int | None = None,
+) -> dict[str, Record]:
+    """Meet all needs in this process, each once. A sweep does the same through the store."""
+    known: dict[Need, Record] = {}
+
+    def meet(need: Need) -> Record:
+        if need not in known:
+            evidence = {name: meet(earlier) for name, earlier in need.probe.needs().items()}
+            state = (fitted or {}).get(need.probe)
+            known[need] = measure(model, images, need.probe, range(need.trials), seed, evidence, state, batch_size)
+        return known[need]
+
+    return {name: meet(need) for name, need in needs.items()}

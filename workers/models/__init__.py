@@ -1,0 +1,1 @@
+"""Networks, their options and their weights."""

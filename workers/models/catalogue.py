@@ -1,0 +1,54 @@
+"""What is known of a network from its name alone."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import timm
+import torch
+from timm.layers import PatchEmbed
+from torch import nn
+
+from workers.errors import suggest
+
+PAPER_MODELS = {
+    "vit": "vit_base_patch16_224.augreg_in21k",
+    "deit": "deit_base_patch16_224.fb_in1k",
+    "bit": "resnetv2_50x1_bit.goog_in21k",
+}
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """The images that a network expects."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str = "bicubic"
+
+
+@cache
+def canonical_name(name: str) -> str:
+    lowered = name.lower().removeprefix("timm/")
+    lowered = PAPER_MODELS.get(lowered, lowered)
+    tagged = timm.list_pretrained()
+    if lowered in tagged or ("." not in lowered and timm.is_model(lowered)):
+        return lowered
+    raise ValueError(f"unknown model '{name}'. {suggest(name, [*tagged, *timm.list_models()])}")
+
+
+def pretrained_config(name: str) -> timm.models.PretrainedCfg:
+    return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+
+
+@cache
+def input_format(name: str) -> InputFormat:
+    config = pretrained_config(name)
+    return InputFormat(config.input_size[-1], tuple(config.mean), tuple(config.std), config.interpolation)
+
+
+@cache
+def is_transformer(name: str) -> bool:
+    with torch.device("meta"):
+        network = timm.create_model(name)
+    return any(isinstance(module, PatchEmbed | nn.LayerNorm) for module in network.modules())

@@ -1,0 +1,69 @@
+"""A network with its resizing, normalisation and precision: the one form in which the rest of the code sees it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from workers.errors import InputError
+from workers.models.catalogue import InputFormat
+
+
+class Classifier(nn.Module):
+    """Maps pixels from 0 to 1, at the network's input size, to float32 logits."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, input_format: InputFormat, precision: str = "float32") -> None:
+        super().__init__()
+        self.network = network
+        self.input_format = input_format
+        self.precision = precision
+        self.passes = 0
+        """Images that have gone through the network."""
+        self.register_buffer("mean", torch.tensor(input_format.mean).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(input_format.std).view(1, -1, 1, 1), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def resize(self, stored: Tensor) -> Tensor:
+        """Stored images, from 0 to 255, as pixels from 0 to 1 at the network's input size."""
+        pixels, size = stored.float() / 255, self.input_format.size
+        if pixels.shape[2:] == (size, size):
+            return pixels
+        mode = "bilinear" if self.input_format.interpolation == "bilinear" else "bicubic"
+        return functional.interpolate(pixels, (size, size), mode=mode, antialias=True).clamp_(0, 1)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        self.passes += len(pixels)
+        with self.autocast():
+            return self.network(self.normalise(pixels)).float()
+
+    def with_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the vector that the network's last linear layer made them from."""
+        seen: list[Tensor] = []
+        hook = self._head().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+        try:
+            logits = self(pixels)
+        finally:
+            hook.remove()
+        features = seen[-1].float()
+        return logits, features if features.ndim == 2 else self._pool(features)
+
+    def _head(self) -> nn.Module:
+        heads = [module for module in self.network.modules() if isinstance(module, nn.Linear | nn.Conv2d)]
+        if not heads:
+            raise InputError("the model has no linear or convolutional layer to take features from")
+        return heads[-1]
+
+    def _pool(self, features: Tensor) -> Tensor:
+        channels_first = features if isinstance(self._head(), nn.Conv2d) else features.movedim(-1, 1)
+        return channels_first.flatten(2).mean(2)

@@ -1,0 +1,48 @@
+"""A model's options: which network, where its weights start, and how it is trained."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from workers.models.catalogue import canonical_name, input_format, is_transformer
+from workers.options import Count, Options
+
+Precision = Literal["float32", "bfloat16"]
+
+
+def _default_size(options: dict[str, Any]) -> int:
+    return input_format(options["name"]).size
+
+
+def _default_lr(options: dict[str, Any]) -> float:
+    return 2e-4 if options["pretrained"] and is_transformer(options["name"]) else 1e-3
+
+
+class Model(Options):
+    """Any timm classifier, trained by AdamW on a one-cycle schedule."""
+
+    name: str
+    weights: Path | None = None
+    """A checkpoint to start from: safetensors, or a PyTorch state dict."""
+    pretrained: bool = True
+    """Start from timm's pretrained weights, unless `weights` is given."""
+    image_size: Annotated[int, Field(ge=8, le=2048)] = Field(default_factory=_default_size)
+    """Side of the model's square input; by default the one that it was pretrained at."""
+    epochs: Annotated[int, Field(ge=0)] = 3
+    """Passes over the training set; 0 evaluates the starting weights."""
+    lr: Annotated[float, Field(gt=0)] = Field(default_factory=_default_lr)
+    """Peak learning rate; by default 2e-4 for pretrained transformers and 1e-3 otherwise."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    """AdamW's decay, on weight matrices only."""
+    batch_size: Count = 32
+    """Images in a training step."""
+    augment: Literal["none", "flip", "crop", "crop_flip"] = "none"
+    """Random mirroring, random shifts of up to an eighth of the side, or both. Applied after the trigger."""
+    precision: Precision = "float32"
+    """Arithmetic for training and inference."""
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return canonical_name(name)

@@ -1,0 +1,58 @@
+"""Counter-based randomness: each draw is a pure function of seed, purpose, image and trial.
+
+Nothing depends on batch size, order, device or retries. The mixer is SplitMix64's finaliser on int64 tensors.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST = 0xBF58476D1CE4E5B9 - 2**64
+_SECOND = 0x94D049BB133111EB - 2**64
+
+
+def hash64(data: bytes | memoryview) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
+
+
+def derive_seed(seed: int, purpose: str, trial: int = 0) -> int:
+    return hash64(f"{seed}/{purpose}/{trial}".encode())
+
+
+def _fold(value: Tensor, places: int) -> Tensor:
+    # torch shifts int64 arithmetically; the mask makes the shift logical.
+    return value ^ ((value >> places) & ((1 << (64 - places)) - 1))
+
+
+def _mix(value: Tensor) -> Tensor:
+    return _fold(_fold(_fold(value, 30) * _FIRST, 27) * _SECOND, 31)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Random numbers for a batch of images: one row per id, on the device of `ids`."""
+
+    seed: int
+    ids: Tensor
+
+    @classmethod
+    def once(cls, seed: int) -> "Draws":
+        """A single row, for a choice that belongs to no image."""
+        return cls(seed, torch.zeros(1, dtype=torch.int64))
+
+    def bits(self, purpose: str, width: int = 1, trial: int = 0) -> Tensor:
+        start = _mix(self.ids ^ derive_seed(self.seed, purpose, trial))
+        return _mix(start[:, None] + torch.arange(1, width + 1, device=self.ids.device) * _GOLDEN)
+
+    def uniform(self, purpose: str, width: int = 1, trial: int = 0) -> Tensor:
+        """Floats in [0, 1), of shape (images, width)."""
+        return (self.bits(purpose, width, trial) & (2**24 - 1)).float() / 2**24
+
+    def integers(self, purpose: str, below: int, width: int = 1, trial: int = 0) -> Tensor:
+        return self.bits(purpose, width, trial) % below
+
+    def permutation(self, purpose: str, length: int, trial: int = 0) -> Tensor:
+        return self.bits(purpose, length, trial).argsort(dim=1)
