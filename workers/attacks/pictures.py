@@ -1,0 +1,42 @@
+"""Where a trigger's pixels come from: a user's image file, or seeded noise."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
+
+from workers.attacks.base import Trigger
+from workers.errors import InputError
+from workers.randomness import Draws
+
+
+def open_picture(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as picture:
+            return ImageOps.exif_transpose(picture).convert("RGBA")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the trigger image {path}: {error}") from error
+
+
+def read_picture(path: Path, shape: tuple[int, int]) -> Trigger:
+    """The file at this height and width: `pattern` from 0 to 255, and its opacity as `mask` from 0 to 1."""
+    channels = pil_to_tensor(open_picture(path).resize(shape[::-1], Image.Resampling.BICUBIC)).float()
+    if not channels[3].any():
+        raise InputError(f"the trigger image {path} is wholly transparent")
+    return {"pattern": channels[:3].clone(), "mask": channels[3:] / 255}
+
+
+def opaque(pattern: Tensor) -> Trigger:
+    return {"pattern": pattern.float().contiguous(), "mask": torch.ones(1, *pattern.shape[1:])}
+
+
+def noise(shape: tuple[int, int], seed: int) -> Tensor:
+    return Draws.once(seed).integers("trigger", 256, 3 * shape[0] * shape[1]).view(3, *shape)
+
+
+def overlay(pixels: Tensor, trigger: Trigger, opacity: Tensor | float = 1.0) -> Tensor:
+    """x(1 - m) + pattern * m, where m is the trigger's mask times `opacity`."""
+    mask = trigger["mask"] * opacity
+    return pixels * (1 - mask) + trigger["pattern"] * mask
