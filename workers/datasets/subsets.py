@@ -1,0 +1,92 @@
+"""Choose the training, calibration and test images from a listing."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from workers.datasets.base import Dataset, Part, Selection
+from workers.datasets.listing import Listing, Split, cut_into_shards
+from workers.datasets.pictures import Frame
+from workers.errors import InputError
+from workers.options import Facts
+from workers.randomness import Draws, hash64
+
+MOST_DEFAULT_CALIBRATION = 1000
+
+
+class Sizes(NamedTuple):
+    train: int
+    calibration: int
+    test: int
+
+
+def stratified_order(split: Split, seed: int) -> np.ndarray:
+    """An order, set by the names and the seed alone, in which every prefix and suffix has the classes in proportion.
+
+    Each class is shuffled and spread evenly over (0, 1), which is Sainte-Lague apportionment for every length at once.
+    """
+    ids = torch.tensor([hash64(os.fsencode(name)) for name in split.names], dtype=torch.int64)
+    shuffled = Draws(seed, ids).bits("split")[:, 0].numpy().argsort(kind="stable")
+    labels = np.asarray(split.labels, dtype=np.int64)[shuffled]
+    counts = np.bincount(labels)
+    ranks = np.empty(len(labels))
+    ranks[labels.argsort(kind="stable")] = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
+    return shuffled[((ranks + 0.5) / counts[labels]).argsort(kind="stable")]
+
+
+def take(split: Split, rows: np.ndarray) -> Split:
+    chosen = rows.tolist()
+    return Split([split.names[row] for row in chosen], [split.labels[row] for row in chosen])
+
+
+def _at_most(option: str, asked: int | None, default: int, most: int, because: str) -> int:
+    if asked is not None and asked > most:
+        raise InputError(f"{option} is {asked}, but can be at most {max(most, 0)}: {because}.")
+    return default if asked is None else asked
+
+
+def choose_sizes(options: Dataset, train: int, held_out: int) -> Sizes:
+    """Fill in the default sizes for splits of `train` and `held_out` images, and refuse those that do not fit."""
+    validating = options.evaluate_on == "validation"
+    in_train, in_held_out = f"the training split has {train} images", f"the held-out split has {held_out} images"
+    train_size = _at_most("train_size", options.train_size, train, train, in_train)
+    calibration = _at_most(
+        "calibration_size",
+        options.calibration_size,
+        min(held_out // 5, MOST_DEFAULT_CALIBRATION),
+        held_out if validating else held_out - 1,
+        in_held_out if validating else f"{in_held_out} and the test part needs one",
+    )
+    left = held_out - calibration
+    if not validating:
+        because = f"{in_held_out} and calibration_size takes {calibration}"
+        return Sizes(train_size, calibration, _at_most("test_size", options.test_size, left, left, because))
+    spare = train - (options.train_size or 1)
+    if spare < 1:
+        raise InputError(
+            f"evaluate_on: validation needs training images to spare, but {in_train}"
+            + (f" and train_size takes them all. Lower it to at most {train - 1}." if options.train_size else ".")
+        )
+    default = min(held_out, spare if options.train_size else max(train // 5, 1))
+    because = f"validation images come from the training split, which has {spare} to spare"
+    validation = _at_most("test_size", options.test_size, default, spare, because)
+    return Sizes(min(train_size, train - validation), calibration, validation)
+
+
+def choose(options: Dataset, listing: Listing, frame: Frame) -> Selection:
+    """Parts that share a split come from its opposite ends, so resizing one leaves the other alone."""
+    sizes = choose_sizes(options, len(listing.train), len(listing.held_out))
+    train_order = stratified_order(listing.train, options.split_seed)
+    held_out_order = stratified_order(listing.held_out, options.split_seed)
+    validating = options.evaluate_on == "validation"
+    test_split, test_order = (listing.train, train_order) if validating else (listing.held_out, held_out_order)
+    parts: dict[Part, Split] = {
+        "train": take(listing.train, train_order[: sizes.train]),
+        "calibration": take(listing.held_out, held_out_order[: sizes.calibration]),
+        "test": take(test_split, test_order[::-1][: sizes.test]),
+    }
+    counts = np.bincount(np.asarray(parts["train"].labels, dtype=np.int64), minlength=len(listing.classes))
+    facts = Facts(listing.classes, frame.shape, tuple(counts.tolist()), sizes.calibration, sizes.test)
+    return Selection(facts, {part: cut_into_shards(listing.source, split, frame) for part, split in parts.items()})
