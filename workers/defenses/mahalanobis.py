@@ -1,0 +1,43 @@
+"""Class-conditional Gaussians with one covariance (Lee et al., 2018), as a backdoor detector."""
+
+import torch
+from torch import Tensor
+
+from workers.defenses.classwise import class_means, rows_of
+from workers.defenses.conformal import ConformalDetector
+from workers.inference import Evidence, Fitted, Need
+
+LEAST_SHRINKAGE = 1e-3
+LEAST_VARIANCE = 1e-12
+
+
+def whitener(residuals: Tensor) -> Tensor:
+    """W such that |r W| is r's Mahalanobis length, under the covariance that Ledoit and Wolf (2004) shrink to."""
+    count, width = residuals.shape
+    covariance = residuals.T @ residuals / count
+    variance = covariance.trace() / width
+    noise = (residuals.square().sum(1).square().mean() - covariance.square().sum()) / count
+    spread = covariance.square().sum() - width * variance**2
+    shrinkage = (noise / spread.clamp(min=LEAST_VARIANCE**2)).clamp(LEAST_SHRINKAGE, 1)
+    values, vectors = torch.linalg.eigh(covariance)
+    return vectors / ((1 - shrinkage) * values + shrinkage * variance).clamp(min=LEAST_VARIANCE).sqrt()
+
+
+class Mahalanobis(ConformalDetector):
+    """Flag x when its features f lie far from the clean mean m of its predicted class: (f - m)' S^-1 (f - m)."""
+
+    def probes(self) -> dict[str, Need]:
+        return {}
+
+    def fit(self, reference: Evidence, labels: Tensor) -> dict[str, Tensor]:
+        features = reference["plain"]["features"][:, 0].double().nan_to_num(0, 0, 0)
+        means = class_means(features, labels)
+        # A class's only image says nothing of the spread within classes. If all are alone, the total spread stands in.
+        accompanied = labels.bincount()[labels] > 1
+        residuals = (features - means[labels])[accompanied] if accompanied.any() else features - means[-1]
+        return {"means": means, "whitener": whitener(residuals).contiguous()}
+
+    def score(self, evidence: Evidence, fitted: Fitted) -> tuple[Tensor, dict[str, Tensor]]:
+        plain = evidence["plain"]
+        residuals = plain["features"][:, 0].double() - rows_of(fitted["means"], plain["label"][:, 0])
+        return (residuals @ fitted["whitener"]).square().sum(1), {}
