@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from workers.inference import PLAIN, Evidence, Fitted, Need
@@ -61,3 +62,11 @@ class Detector(Defense):
     @abstractmethod
     def describe(self, calibration: Fitted) -> dict[str, float | bool]:
         """Values for `findings`."""
+
+    def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
+        """The images whose flag no longer depends on the trials of `need` that are still to come, whatever they show.
+
+        Needs are met in the order of `needs`. `evidence` has those before `need` whole, and the first trials of `need`
+        if any were run. A scan skips the settled images' trials, and gives `judge` arbitrary ones in their place.
+        """
+        return torch.zeros(len(evidence["plain"]["label"]), dtype=torch.bool)

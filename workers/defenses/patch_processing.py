@@ -45,6 +45,12 @@ class _GridTrials(Detector):
     trials: Annotated[Count, Field(le=10_000)] = 32
     """T: random trials of each kind."""
 
+    def _flip_range(self, evidence: Evidence, probe: str) -> tuple[Tensor, Tensor]:
+        """The least and the most that F(x) can come to once all T trials are in."""
+        evidence = {probe: {"label": evidence["plain"]["label"][:, :0]}, **evidence}
+        least = flips(evidence, probe)
+        return least, least + self.trials - evidence[probe]["label"].shape[1]
+
     def check(self, model: Model, facts: Facts) -> None:
         if self.grid > model.image_size:
             raise InputError(f"grid {self.grid} is finer than the model's {model.image_size} px input")
@@ -88,6 +94,10 @@ class PatchDrop(_GridTrials):
     def describe(self, calibration: Fitted) -> dict[str, float | bool]:
         return {"k_d": float(calibration["k_d"]), "drop_can_fire": bool(calibration["k_d"] < self.trials)}
 
+    def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
+        least, most = self._flip_range(evidence, "drop")
+        return (least > calibration["k_d"]) | (most <= calibration["k_d"])
+
 
 class PatchShuffle(_GridTrials):
     """Flag x when F_s(x) < k_s, where F_s counts label changes in T random shuffles."""
@@ -121,6 +131,10 @@ class PatchShuffle(_GridTrials):
     def describe(self, calibration: Fitted) -> dict[str, float | bool]:
         return {"k_s": float(calibration["k_s"]), "shuffle_can_fire": bool(calibration["k_s"] > 0)}
 
+    def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
+        least, most = self._flip_range(evidence, "shuffle")
+        return (most < calibration["k_s"]) | (least >= calibration["k_s"])
+
 
 class PatchProcessing(PatchDrop, PatchShuffle):
     """Flag x when F_d(x) > k_d or F_s(x) < k_s.
@@ -147,3 +161,10 @@ class PatchProcessing(PatchDrop, PatchShuffle):
 
     def describe(self, calibration: Fitted) -> dict[str, float | bool]:
         return PatchDrop.describe(self, calibration) | PatchShuffle.describe(self, calibration)
+
+    def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
+        if need == "drop":
+            return PatchDrop.settled(self, need, evidence, calibration)
+        return PatchDrop.judge(self, evidence, calibration).flagged | PatchShuffle.settled(
+            self, need, evidence, calibration
+        )
