@@ -20,7 +20,7 @@ class AdaptiveBlend(Blended):
     Cover images carry the same weak trigger under their true label. Test images show every tile, at `test_alpha`.
     """
 
-    rate: Fraction = 0.003
+    rate: Fraction = 0.005
     """Share of the whole training set that is poisoned."""
     alpha: Opacity = 0.15
     """The key's opacity in training."""
