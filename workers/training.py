@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from workers.images import Images
 from workers.models.classifier import Classifier
+from workers.models.losses import training_loss
 from workers.models.options import Model
 from workers.randomness import Draws, derive_seed
 
@@ -89,7 +89,8 @@ class Training:
         torch.manual_seed(derive_seed(self.seed, "dropout", self.step))
         draws = Draws(self.seed, batch.ids.to(device, non_blocking=True))
         pixels = self.classifier.resize(augment(batch.pixels(device), self.model.augment, draws, epoch))
-        loss = functional.cross_entropy(self.classifier(pixels), batch.labels.to(device, non_blocking=True))
+        labels = batch.labels.to(device, non_blocking=True)
+        loss = training_loss(self.classifier, self.model, pixels, labels, draws, epoch)
         self.optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.classifier.parameters(), MAX_GRADIENT_NORM, foreach=True)

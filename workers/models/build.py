@@ -9,16 +9,26 @@ from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
 from workers.errors import InputError
-from workers.models.catalogue import input_format, pretrained_config
+from workers.models.catalogue import STATISTICS, InputFormat, input_format, pretrained_config
 from workers.models.checkpoints import fitting_weights, read_state_dict
 from workers.models.classifier import Classifier
+from workers.models.grouped_vit import confine
 from workers.models.options import Model
 from workers.randomness import derive_seed
 
 
 def _create(model: Model, class_count: int | None, pretrained: bool = False) -> nn.Module:
     size = model.image_size if pretrained_config(model.name).fixed_input_size else None
-    return timm.create_model(model.name, pretrained=pretrained, num_classes=class_count, img_size=size)
+    network = timm.create_model(model.name, pretrained=pretrained, num_classes=class_count, img_size=size)
+    if model.group_rows or model.group_cols:
+        return confine(network, model.image_size, model.group_rows, model.group_cols)
+    return network
+
+
+def _format(model: Model) -> InputFormat:
+    own = input_format(model.name)
+    mean, std = STATISTICS[model.normalisation] if model.normalisation else (own.mean, own.std)
+    return replace(own, size=model.image_size, mean=mean, std=std)
 
 
 def head_keys(model: Model) -> tuple[str, ...]:
@@ -40,7 +50,7 @@ def _pretrained_state(model: Model) -> Mapping[str, Tensor]:
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"cannot get the pretrained weights of {model.name} ({error}). "
-            "Connect to huggingface.co, name a checkpoint with `weights`, or set `pretrained: false`"
+            "Connect to the internet, name a checkpoint with `weights`, or set `pretrained: false`"
         ) from error
 
 
@@ -68,10 +78,20 @@ def _skeleton(model: Model, class_count: int) -> nn.Module:
         return _create(model, class_count)
 
 
+def outline(model: Model, class_count: int) -> Classifier:
+    """The classifier on the meta device: it gives shapes, and computes nothing."""
+    return Classifier(_skeleton(model, class_count), _format(model)).to("meta").eval()
+
+
 def check_model(model: Model, class_count: int) -> None:
-    """Refuse an input size that the network cannot take, without computing anything."""
+    """Refuse an input size or a loss that the network cannot take, without computing anything."""
     try:
-        _skeleton(model, class_count).eval()(torch.empty(1, 3, model.image_size, model.image_size, device="meta"))
+        classifier = outline(model, class_count)
+        classifier.network(torch.empty(1, 3, model.image_size, model.image_size, device="meta"))
+        if model.masked_window and model.masked_window >= max(cells := classifier.cells()):
+            raise InputError(
+                f"masked_window {model.masked_window} hides all {cells[0]}x{cells[1]} of the model's cells"
+            )
     except NotImplementedError:
         return  # Some layer has no shape-only form, so only a real pass can tell.
     except (RuntimeError, AssertionError, ValueError) as error:
@@ -95,5 +115,5 @@ def build(
     network.load_state_dict({**network.state_dict(), **weights})
     if torch.device(device).type == "cpu" and model.precision == "bfloat16":
         _use_plain_attention(network)
-    sized = replace(input_format(model.name), size=model.image_size)
-    return Classifier(network, sized, model.precision).to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    classifier = Classifier(network, _format(model), model.precision)
+    return classifier.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

@@ -5,16 +5,23 @@ from functools import cache
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import PatchEmbed
 from torch import nn
 
 from workers.errors import suggest
+from workers.models import bagnet  # noqa: F401  (registers the BagNets with timm)
 
 PAPER_MODELS = {
     "vit": "vit_base_patch16_224.augreg_in21k",
     "deit": "deit_base_patch16_224.fb_in1k",
     "bit": "resnetv2_50x1_bit.goog_in21k",
 }
+STATISTICS = {
+    "imagenet": (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD),
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+}
+"""The mean and deviation of each `normalisation`."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """A network with its resizing, normalisation and precision: the one form in which the rest of the code sees it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from workers.errors import InputError
 from workers.models.catalogue import InputFormat
+from workers.models.small_field import SmallField
 
 
 class Classifier(nn.Module):
@@ -47,12 +50,40 @@ class Classifier(nn.Module):
         with self.autocast():
             return self.network(self.normalise(pixels)).float()
 
+    @property
+    def small_field(self) -> SmallField:
+        if not isinstance(self.network, SmallField):
+            raise InputError(
+                "the model has no bounded receptive field. Use a BagNet, give a ViT `group_cols` or `group_rows`, "
+                "or wrap your own module in DeclaredField"
+            )
+        return self.network
+
+    def local_logits(self, pixels: Tensor) -> Tensor:
+        """Of a small-field network: float32, of shape (images, classes, rows, columns)."""
+        self.passes += len(pixels)
+        with self.autocast():
+            return self.small_field.local_logits(self.normalise(pixels)).float()
+
+    @torch.no_grad()
+    def cells(self) -> tuple[int, int]:
+        """Rows and columns of the local logits."""
+        size = self.input_format.size
+        local = self.small_field.local_logits(torch.zeros(1, 3, size, size, device=self.device))
+        return local.shape[2], local.shape[3]
+
     def with_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the vector that the network's last linear layer made them from."""
+        return self._watching_head(self, pixels)
+
+    def local_logits_with_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self._watching_head(self.local_logits, pixels)
+
+    def _watching_head(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
         hook = self._head().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
         try:
-            logits = self(pixels)
+            logits = run(pixels)
         finally:
             hook.remove()
         features = seen[-1].float()

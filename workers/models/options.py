@@ -1,9 +1,9 @@
 """A model's options: which network, where its weights start, and how it is trained."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from workers.models.catalogue import canonical_name, input_format, is_transformer
 from workers.options import Count, Options
@@ -20,7 +20,7 @@ def _default_lr(options: dict[str, Any]) -> float:
 
 
 class Model(Options):
-    """Any timm classifier, trained by AdamW on a one-cycle schedule."""
+    """Any timm classifier or BagNet, trained by AdamW on a one-cycle schedule."""
 
     name: str
     weights: Path | None = None
@@ -41,8 +41,36 @@ class Model(Options):
     """Random mirroring, random shifts of up to an eighth of the side, or both. Applied after the trigger."""
     precision: Precision = "float32"
     """Arithmetic for training and inference."""
+    normalisation: Literal["imagenet", "cifar10"] | None = None
+    """The statistics that `weights` were trained with, where they are not the named model's own."""
+    group_rows: Count | None = None
+    """Confine a ViT's attention to groups this many tokens tall; the whole height if only group_cols is given."""
+    group_cols: Count | None = None
+    """Confine a ViT's attention to groups this many tokens wide; the whole width if only group_rows is given."""
+    masked_window: Count | None = None
+    """Train a small-field model with a window of this many cells a side masked; PatchGuard's authors use 6."""
+    window_loss: Literal["strongest", "worst"] | None = Field(
+        default_factory=lambda options: "strongest" if options["masked_window"] else None
+    )
+    """Which window: the true class's strongest (PatchGuard's loss, the default) or the one of highest loss."""
+    cutout: Count | None = None
+    """Train with random squares of this side, in pixels at the model's input, filled with the mean."""
+    cutouts: Annotated[Count, Field(le=64)] | None = Field(
+        default_factory=lambda options: 2 if options["cutout"] else None
+    )
+    """Squares in each training image; 2 by default."""
 
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
         return canonical_name(name)
+
+    @model_validator(mode="after")
+    def _check_masks(self) -> Self:
+        if self.window_loss and not self.masked_window:
+            raise ValueError("window_loss needs masked_window")
+        if self.cutouts and not self.cutout:
+            raise ValueError("cutouts needs cutout, the squares' side")
+        if self.cutout and self.cutout >= self.image_size:
+            raise ValueError(f"cutout {self.cutout} would hide all of the {self.image_size} px input")
+        return self

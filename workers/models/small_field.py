@@ -1,0 +1,92 @@
+"""Networks whose logits are the mean of local logits, each of which sees a bounded part of the image."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from workers.errors import InputError
+
+
+@dataclass(frozen=True)
+class Span:
+    """A receptive field along one axis: cell i sees at most `size` pixels, from `i * stride - padding` on."""
+
+    size: int
+    stride: int
+    padding: int = 0
+
+    def first_pixel(self, cell: int) -> int:
+        return cell * self.stride - self.padding
+
+    def reach(self, patch_size: int) -> int:
+        """The most cells that a patch can touch: ceil((p + r - 1) / s)."""
+        return -(-(patch_size + self.size - 1) // self.stride)
+
+
+class SmallField(nn.Module):
+    field: tuple[Span, Span]
+    """Down the rows and along the columns."""
+
+    @abstractmethod
+    def local_logits(self, normalised: Tensor) -> Tensor:
+        """Of shape (images, classes, rows, columns)."""
+
+    def forward(self, normalised: Tensor) -> Tensor:
+        return pooled(self.local_logits(normalised))
+
+    def window(self, patch_size: int, cells: tuple[int, ...]) -> tuple[int, int]:
+        """Rows and columns of the least window that hides any patch, on a map of this many cells."""
+        return min(self.field[0].reach(patch_size), cells[0]), min(self.field[1].reach(patch_size), cells[1])
+
+
+class DeclaredField(SmallField):
+    """Your own module, which returns local logits of shape (images, classes, rows, columns), and its field."""
+
+    def __init__(self, module: nn.Module, size: int, stride: int, padding: int = 0) -> None:
+        super().__init__()
+        if min(size, stride) < 1:
+            raise InputError(f"a field's size and stride must be at least 1, not {size} and {stride}")
+        self.module = module
+        self.field = (Span(size, stride, padding),) * 2
+
+    def local_logits(self, normalised: Tensor) -> Tensor:
+        local = self.module(normalised)
+        if local.ndim != 4:
+            raise InputError(
+                f"a module with a declared field must return (images, classes, rows, columns), not {tuple(local.shape)}"
+            )
+        return local
+
+
+def pooled(local: Tensor) -> Tensor:
+    return local.float().mean((2, 3))
+
+
+def _running(values: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """For each boundary between cells, the ends included, the sum before it and the sum after it."""
+    before, after = ((1, 0), (0, 1)) if dim == 3 else ((0, 0, 1, 0), (0, 0, 0, 1))
+    return functional.pad(values, before).cumsum(dim), functional.pad(values, after).flip(dim).cumsum(dim).flip(dim)
+
+
+class MaskedLogits:
+    """The logits with each window of cells zeroed, from one summed-area table for each corner of the map.
+
+    What lies outside a window is four rectangles, set like a pinwheel, that each reach a corner. Nothing is subtracted,
+    so no value inside a window, however huge, infinite or NaN, changes one bit of that window's result.
+    """
+
+    def __init__(self, local: Tensor) -> None:
+        above, below = _running(local.float().contiguous() / local.shape[2:].numel(), 2)
+        self.top_left, self.top_right = _running(above, 3)
+        self.bottom_left, self.bottom_right = _running(below, 3)
+
+    def __call__(self, rows: int, columns: int) -> Tensor:
+        """Of shape (images, classes, the window's top row, its left column)."""
+        return (
+            self.top_left[..., :-rows, columns:]
+            + self.top_right[..., rows:, columns:]
+            + self.bottom_right[..., rows:, :-columns]
+            + self.bottom_left[..., :-rows, :-columns]
+        )

@@ -1,0 +1,61 @@
+"""PatchGuard++'s sliding windows over local logits."""
+
+import torch
+from torch import Tensor
+
+from workers.errors import InputError
+from workers.models.classifier import Classifier
+from workers.models.consensus import dissent, read_views, support
+from workers.models.small_field import MaskedLogits, SmallField, pooled
+from workers.randomness import Draws
+
+FIELD_TOLERANCE = 1e-4
+
+
+def analyse(local: Tensor, windows: list[tuple[int, int]], precision: str) -> dict[str, Tensor]:
+    """`dissent` from the unmasked label and `support` for it, each of shape (images, window shapes)."""
+    label, masked = pooled(local).argmax(1), MaskedLogits(local)
+    results = []
+    for window in windows:
+        views = read_views(masked(*window).flatten(2), precision)
+        results.append(torch.stack([dissent(views, label), support(views, label)]))
+    return dict(zip(("dissent", "support"), torch.stack(results, 2), strict=True))
+
+
+def analyse_every_patch_size(model: Classifier, local: Tensor) -> dict[str, Tensor]:
+    """A record of shape (images, 1, patch size - 1). It is small where local logits are not, and serves any sweep."""
+    wanted = [model.small_field.window(size, local.shape[2:]) for size in range(1, model.input_format.size)]
+    windows = sorted(set(wanted))
+    columns = [windows.index(window) for window in wanted]
+    return {name: values[:, None, columns] for name, values in analyse(local, windows, model.precision).items()}
+
+
+def plain_pass(model: Classifier, pixels: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """Logits, features and, for a small-field model, the analysis of its windows: all from one pass."""
+    if not isinstance(model.network, SmallField):
+        return *model.with_features(pixels), {}
+    local, features = model.local_logits_with_features(pixels)
+    return pooled(local), features, analyse_every_patch_size(model, local)
+
+
+@torch.no_grad()
+def verify_field(model: Classifier) -> None:
+    """Refuse a declared field if a cell on the map's diagonals changes with the pixels outside its field."""
+    size, cells = model.input_format.size, model.cells()
+    noise = Draws.once(0).uniform("field", 3 * size * size).view(1, 3, size, size).to(model.device)
+    expected = model.local_logits(noise)[0]
+    tolerance = FIELD_TOLERANCE * float(expected.abs().max())
+    steps = [[step * (count - 1) // max(1, max(cells) - 1) for step in range(max(cells))] for count in cells]
+    pixel = torch.arange(size, device=model.device)
+    for cell in sorted({*zip(*steps, strict=True), (0, cells[1] - 1), (cells[0] - 1, 0)}):
+        rows, columns = (
+            (pixel >= span.first_pixel(index)) & (pixel < span.first_pixel(index) + span.size)
+            for span, index in zip(model.small_field.field, cell, strict=True)
+        )
+        changed = model.local_logits(torch.where(rows[:, None] & columns, noise, (noise < 0.2).float()))[0]
+        if not torch.allclose(changed[:, *cell], expected[:, *cell], rtol=0, atol=tolerance):
+            span = model.small_field.field[0]
+            raise InputError(
+                f"the declared field (size {span.size}, stride {span.stride}, padding {span.padding}) is wrong: "
+                f"the logits at row {cell[0]}, column {cell[1]} change with pixels outside it"
+            )
