@@ -1,0 +1,80 @@
+"""Pixel masks of which one hides any patch (Xiang et al., USENIX Security 2022), and predictions under them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from workers.inference import Batch, Need, Probe, Record, default_batch_size, join
+from workers.models.classifier import Classifier
+from workers.models.consensus import read_views
+from workers.models.losses import squares
+
+
+def mask_layout(image_size: int, patch_size: int, masks: int) -> tuple[int, list[int]]:
+    """The masks' side and where they start along an axis: at most `masks` places, the last flush with the edge."""
+    stride = -(-(image_size - patch_size + 1) // masks)
+    side = patch_size + stride - 1
+    return side, [*range(0, image_size - side, stride), image_size - side]
+
+
+class MaskSet:
+    """The masks for one model. They fill with its normalisation mean."""
+
+    def __init__(self, model: Classifier, patch_size: int, masks: int) -> None:
+        self.model = model
+        self.side, starts = mask_layout(model.input_format.size, patch_size, masks)
+        self.corners = torch.tensor([(row, column) for row in starts for column in starts], device=model.device)
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+    def apply(self, pixels: Tensor, masks: Tensor) -> Tensor:
+        """Each image under all the masks whose numbers are in its row of `masks`."""
+        hidden = squares(self.corners[masks], self.side, pixels.shape[2]).any(1)
+        return torch.where(hidden, self.model.mean, pixels)
+
+    def predict(self, pixels: Tensor, views: Tensor) -> Record:
+        """Each row of `views` is an image's number, then those of the masks that it wears together."""
+        records = [
+            read_views(self.model(self.apply(pixels[part[:, 0]], part[:, 1:])), self.model.precision)
+            for part in views.split(default_batch_size(self.model))
+        ]
+        return join(records, dim=0)
+
+    def predict_each(self, pixels: Tensor, images: Tensor | None = None, masks: Tensor | None = None) -> Record:
+        """Each of `images` under each of `masks`, by default all: of shape (images, masks)."""
+        images = torch.arange(len(pixels), device=pixels.device) if images is None else images
+        masks = torch.arange(len(self), device=pixels.device) if masks is None else masks
+        record = self.predict(pixels, torch.cartesian_prod(images, masks))
+        return {name: values.view(len(images), len(masks)) for name, values in record.items()}
+
+    def survivors(self, alive: Tensor, tests: int, holds: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Which of `alive` pass every test. None is tested further once it has failed.
+
+        `holds` takes the numbers of some candidates and of some tests, and says which candidates pass all of those.
+        """
+        alive, done = alive.clone(), 0
+        while done < tests and len(candidates := alive.nonzero()[:, 0]):
+            # The number of tests at a time at most doubles, so that an early failure wastes few passes.
+            together = min(max(1, default_batch_size(self.model) // len(candidates)), done + 1, tests - done)
+            alive[candidates] = holds(candidates, torch.arange(done, done + together, device=alive.device))
+            done += together
+        return alive
+
+
+class SingleMasks(Probe):
+    """The prediction under each mask, as one trial of shape (images, 1, masks)."""
+
+    patch_size: int
+    masks: int
+
+    def needs(self) -> dict[str, Need]:
+        return {}
+
+    def passes(self, trials: int) -> int:
+        return self.masks**2
+
+    def observe(self, batch: Batch, trials: range) -> Record:
+        record = MaskSet(batch.model, self.patch_size, self.masks).predict_each(batch.pixels)
+        return {name: values[:, None] for name, values in record.items()}
