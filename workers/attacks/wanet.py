@@ -18,8 +18,8 @@ class WaNet(Attack):
     """A smooth warp: x'(p) = x(clip(p + strength * field(p) / side)), for positions p from -1 to 1.
 
     The field is drawn from U(-1, 1) on a coarse grid, divided by its mean absolute value and upsampled bicubically.
-    In noise mode, cover images get U(-1, 1) / side more at each pixel and keep their label, so that the model has to
-    learn this warp and not the traces of resampling.
+    In noise mode, cover images get noise * U(-1, 1) / side more at each pixel and keep their label, so that the model
+    has to learn this warp and not the traces of resampling.
     """
 
     strength: PositiveFloat = 0.5
@@ -28,6 +28,8 @@ class WaNet(Attack):
     """The authors' k: control points along each side."""
     cover_ratio: NonNegativeFloat = 2.0
     """Noise-mode images for each poisoned one; 0 turns noise mode off."""
+    noise: PositiveFloat = 1.0
+    """Size of noise mode's jitter. Raise it with `strength`, or cover images look like poison with another label."""
 
     def cover_share(self) -> float:
         return self.cover_ratio * self.rate
@@ -51,5 +53,5 @@ class WaNet(Attack):
         sources = trigger["sources"].expand(len(pixels), -1, -1, -1)
         if role == Role.COVER:
             jitter = 2 * draws.uniform("jitter", trigger["sources"].numel()).view(sources.shape) - 1
-            sources = (sources + jitter / trigger["sides"]).clamp(-1, 1)
+            sources = (sources + self.noise * jitter / trigger["sides"]).clamp(-1, 1)
         return functional.grid_sample(pixels, sources, align_corners=True)
