@@ -82,7 +82,7 @@ class Attack(Options):
             kind = "the target class" if self.keeps_labels() else "the classes other than the target"
             raise InputError(
                 f"rate {self.rate:g} needs {poison} images of {kind}, and there are {eligible}: "
-                f"the maximum rate is {eligible / facts.train_size:.4g}"
+                f"the maximum rate is {eligible / facts.train_size:.8g}"
             )
         if poison + cover > facts.train_size:
             raise InputError(f"{poison} poison and {cover} cover images exceed the {facts.train_size} training images")

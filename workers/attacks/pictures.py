@@ -8,16 +8,17 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from workers.attacks.base import Trigger
+from workers.datasets import pictures
 from workers.errors import InputError
 from workers.randomness import Draws
 
 
 def open_picture(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as picture:
-            return ImageOps.exif_transpose(picture).convert("RGBA")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the trigger image {path}: {error}") from error
+    """The image, read as a data set's would be, with its transparency put back."""
+    picture = pictures.read_picture(path, path)
+    with Image.open(path) as stored:
+        picture.putalpha(ImageOps.exif_transpose(stored).convert("RGBA").getchannel("A"))
+    return picture
 
 
 def read_picture(path: Path, shape: tuple[int, int]) -> Trigger:

@@ -28,7 +28,7 @@ def _places(side: int, like: Tensor) -> Tensor:
 def _stretch(side: int, start: Tensor, length: Tensor) -> Tensor:
     """Matrices that stretch `length` pixels from `start` over the whole side, by linear interpolation."""
     places = _places(side, start)
-    sources = (start + (places[:, None] + 0.5) * length / side - 0.5).clamp(0, side - 1)
+    sources = start + ((places[:, None] + 0.5) * length / side - 0.5).minimum(length - 1).clamp(min=0)
     return (1 - (sources - places).abs()).clamp(min=0)
 
 
