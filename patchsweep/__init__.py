@@ -1,1 +1,16 @@
-"""The Python API."""
+"""The Python API. Names load on first use, so that reading results does not import torch."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "InputError": "workers.errors",
+    "run": "patchsweep.sweeps",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'patchsweep' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from workers.images import Images
 from workers.models.classifier import Classifier
+from workers.models.windows import plain_pass
 from workers.options import Options
 from workers.randomness import Draws
 
@@ -68,6 +69,8 @@ class Probe(Options):
     """Raise it when the same options come to give another record."""
     needs_reference: ClassVar[bool] = False
     """Whether `fit` must see clean images first."""
+    is_random: ClassVar[bool] = True
+    """Whether the seed matters. If not, seeds that share a model share the record."""
 
     def needs(self) -> dict[str, "Need"]:
         """The records that `observe` finds in `Batch.evidence`."""
@@ -96,14 +99,16 @@ class Need(NamedTuple):
 
 
 class Plain(Probe):
-    """The untouched image: what `read_logits` gives, and the features."""
+    """The untouched image: what `read_logits` gives, the features and, for a small-field model, its windows."""
+
+    is_random: ClassVar[bool] = False
 
     def needs(self) -> dict[str, Need]:
         return {}
 
     def observe(self, batch: Batch, trials: range) -> Record:
-        logits, features = batch.model.with_features(batch.pixels)
-        return read_logits(logits[:, None], logits.argmax(1, keepdim=True)) | {"features": features[:, None]}
+        logits, features, windows = plain_pass(batch.model, batch.pixels)
+        return read_logits(logits[:, None], logits.argmax(1, keepdim=True)) | {"features": features[:, None]} | windows
 
 
 PLAIN = Need(Plain(), 1)

@@ -1,0 +1,33 @@
+"""The `patchsweep` command. Exit status: 0 done, 1 some tasks failed, 2 bad input, 130 interrupted."""
+
+import signal
+import sys
+
+import typer
+
+from orchestrator.commands import listing, sweeps
+from workers.errors import InputError
+
+app = typer.Typer(
+    help="Sweeps of backdoor and adversarial-patch defences, from one YAML file to Parquet tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(sweeps.run)
+app.command()(sweeps.plan)
+app.command("list")(listing.list_components)
+app.command()(sweeps.gc)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="patchsweep")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""The commands. Each imports torch and Ray only inside its function, so that the others start quickly."""

@@ -1,0 +1,79 @@
+"""`run`, `plan` and `gc`."""
+
+import json
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from orchestrator.commands.common import AddressOption, CpusOption, ResultsOption, SpecArgument, console, find_spec
+
+
+def run(
+    spec: SpecArgument,
+    results: ResultsOption = "results",
+    address: AddressOption = None,
+    cpus: CpusOption = None,
+    in_process: Annotated[bool, typer.Option("--in-process", help="Run tasks one by one, without Ray.")] = False,
+) -> None:
+    """Run a spec, or resume it. Only what the store lacks is computed."""
+    from orchestrator.execution.connect import Venue
+    from orchestrator.results.digest import print_digest
+    from orchestrator.spec.reading import read_spec
+    from orchestrator.storage.location import Location
+    from orchestrator.storage.store import Store
+    from orchestrator.sweep import run_sweep
+
+    out = console()
+    venue = Venue(address, cpus, in_process)
+    sweep = run_sweep(read_spec(find_spec(spec)), Store(Location.of(results)), venue, console(stderr=True))
+    print_digest(sweep.folder, out)
+    counts = {status: sweep.ledger.count(status) for status in ("done", "cached", "failed", "skipped")}
+    out.print(f"Tasks: {', '.join(f'{count:,} {status}' for status, count in counts.items())}")
+    out.print(f"Tables: {sweep.folder.location}")
+    if counts["failed"]:
+        out.print("The tables lack the rows of failed tasks. `patchsweep status` gives causes; a rerun retries them.")
+        raise typer.Exit(1)
+
+
+def plan(
+    spec: SpecArgument,
+    results: ResultsOption = "results",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+) -> None:
+    """Check a spec and count its cells, tasks and forward passes. Starts no Ray and writes nothing."""
+    from orchestrator.plan import make_plan
+    from orchestrator.spec.reading import read_spec
+    from orchestrator.storage.layout import StoreLayout
+    from orchestrator.storage.location import Location
+
+    store = StoreLayout(Location.of(results))
+    store.check()
+    summary = make_plan(read_spec(find_spec(spec)), store).summary()
+    if as_json:
+        typer.echo(json.dumps(summary, indent=2))
+        return
+    table = Table("stage", box=None)
+    for heading in ("tasks", "cached", "forward passes to make"):
+        table.add_column(heading, justify="right")
+    for stage, counts in (summary["stages"] | {"total": summary}).items():
+        table.add_row(stage, *(f"{counts[name]:,}" for name in ("tasks", "cached", "forward_passes")))
+    out = console()
+    out.print(f"{summary['name']}: {summary['cells']:,} cells on {summary['models']:,} models")
+    out.print(table)
+    if summary["absent_data"]:
+        out.print(f"Not on this machine, so counted at their published sizes: {', '.join(summary['absent_data'])}")
+
+
+def gc(
+    results: ResultsOption = "results",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+) -> None:
+    """Remove the store entries that no run folder and no run in progress uses."""
+    from orchestrator.storage.collection import collect_garbage
+    from orchestrator.storage.layout import StoreLayout
+    from orchestrator.storage.location import Location
+
+    removed = collect_garbage(StoreLayout(Location.of(results)), dry_run)
+    size = sum(info.size for info in removed) / 1e6
+    typer.echo(f"{'Would remove' if dry_run else 'Removed'} {len(removed):,} files, {size:,.1f} MB")

@@ -1,0 +1,90 @@
+"""Choose where a run's tasks go, and connect to it. Ray is imported only when it is needed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.execution.executor import Executor, InProcess
+from orchestrator.execution.ledger import Ledger
+from orchestrator.execution.private_ray import private_ray
+from orchestrator.storage.store import Store
+from workers.errors import InputError
+
+CODE_ROOT = Path(__file__).parents[2]
+PACKAGES = ("orchestrator", "workers")
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+WORKER_ENVIRONMENT = {
+    # CUDA reads its list of devices once, so a reused worker must see them all and pick the one that it is assigned.
+    "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
+    "POLARS_MAX_THREADS": "1",
+}
+FILES_CHECKED = 200
+
+
+@dataclass(frozen=True)
+class Venue:
+    address: str | None = None
+    cpus: int | None = None
+    in_process: bool = False
+
+    @property
+    def is_cluster(self) -> bool:
+        return not self.in_process and (self.address is not None or JOB_VARIABLE in os.environ)
+
+
+def check_results_last(store: Store) -> None:
+    """A job's working folder is a temporary copy, which Ray deletes."""
+    path = store.results.local_path
+    if path and "runtime_resources" in path.resolve().parts:
+        raise InputError(
+            f"the results would land in the Ray job's temporary folder ({path}) and be deleted with it. "
+            "Give --results an absolute path that all nodes share, or an s3:// or gs:// URI"
+        )
+
+
+@contextmanager
+def connected(venue: Venue) -> Iterator[None]:
+    if not venue.is_cluster:
+        search_path = os.pathsep.join(filter(None, [str(CODE_ROOT), os.environ.get("PYTHONPATH")]))
+        with private_ray(venue.cpus, WORKER_ENVIRONMENT | {"PYTHONPATH": search_path}):
+            yield
+        return
+    if venue.address and "://" in venue.address:
+        raise InputError(
+            "--address takes `auto` or the head's HOST:PORT, on a node of the cluster. "
+            f"From elsewhere, use `patchsweep submit SPEC --address {venue.address}`"
+        )
+    import ray
+
+    # A job's workers get the job's own code; otherwise they get a copy of the driver's.
+    code = {} if JOB_VARIABLE in os.environ else {"py_modules": [str(CODE_ROOT / package) for package in PACKAGES]}
+    try:
+        ray.init(
+            address=venue.address or "auto",
+            log_to_driver=False,
+            logging_level="CRITICAL",
+            runtime_env={"env_vars": WORKER_ENVIRONMENT, **code},
+        )
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at {venue.address or 'auto'}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def executor_for(venue: Venue, store: Store, ledger: Ledger) -> Iterator[Executor]:
+    pending = ledger.graph.pending()
+    if venue.in_process or all(task.kind == "light" for task in pending):
+        yield InProcess(store, venue.cpus, ledger.partly_done.__setitem__)
+        return
+    with connected(venue):
+        from orchestrator.execution.preflight import check_nodes
+        from orchestrator.execution.ray_executor import RayExecutor
+
+        files = sorted({file for task in pending for file in task.reads or ()})
+        sample = files[:: len(files) // FILES_CHECKED + 1]
+        yield RayExecutor(store, check_nodes(store.leases, store.results, sample) if venue.is_cluster else None)

@@ -1,0 +1,99 @@
+"""Tasks as Ray tasks, on whichever Ray instance this process is connected to."""
+
+import os
+import time
+from functools import partial
+
+import ray
+import torch
+from ray.exceptions import RayError, RayTaskError
+from ray.experimental import internal_kv
+
+from orchestrator.execution.executor import Capacity, Executor
+from orchestrator.execution.worker import Context, Outcome, execute
+from orchestrator.graph import Job, Task
+from orchestrator.spec.resources import Resources
+from orchestrator.storage.store import Store
+
+NODE_LABEL = "ray.io/node-id"
+
+
+def assigned_device() -> tuple[torch.device, str | None]:
+    """The GPU that Ray gave this task, or the CPU if it gave none, whatever else the node has."""
+    assigned = [str(gpu) for gpu in ray.get_gpu_ids()]
+    if not assigned or not torch.cuda.is_available():
+        return torch.device("cpu"), ",".join(assigned) or None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return torch.device("cuda", visible.split(",").index(assigned[0]) if visible else int(assigned[0])), ",".join(
+        assigned
+    )
+
+
+def _progress_name(key: str) -> str:
+    return f"patchsweep/{ray.get_runtime_context().get_job_id()}/{key}"
+
+
+def _publish_progress(key: str, share: float) -> None:
+    internal_kv._internal_kv_put(_progress_name(key), repr(share))
+
+
+# Ray would otherwise retire a worker after each GPU task, and retry one that is killed for memory without end.
+@ray.remote(max_calls=0, max_retries=0)
+def _run_task(key: str, job: Job, store: Store, resources: Resources) -> Outcome:
+    device, gpu = assigned_device()
+    return execute(job, Context(key, store, resources, device, partial(_publish_progress, key)), gpu)
+
+
+def _possible_nodes() -> list[dict[str, float]]:
+    config = ray._private.state.state.get_cluster_config()
+    return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
+
+
+class RayExecutor(Executor):
+    def __init__(self, store: Store, readers: list[str] | None = None) -> None:
+        """`readers` are the ids of the nodes that see the user's data; None stands for all."""
+        self.store, self.readers = store, readers
+        self._keys: dict[ray.ObjectRef, str] = {}  # type: ignore[type-arg]
+
+    def capacity(self) -> Capacity:
+        return Capacity([node["Resources"] for node in ray.nodes() if node["Alive"]], _possible_nodes())
+
+    def submit(self, task: Task, resources: Resources) -> None:
+        options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
+        if resources.memory_gb:
+            options["memory"] = int(resources.memory_gb * 1e9)
+        remote = _run_task.options(name=task.stage, **options | self._placement(task))
+        self._keys[remote.remote(task.key, task.job, self.store, resources)] = task.key
+
+    def _placement(self, task: Task) -> dict[str, object]:
+        if task.reads is None or self.readers is None:
+            return {}
+        allowed = self.readers if task.reads else [ray.get_runtime_context().get_node_id()]
+        with_cores = [node for node in ray.nodes() if node["NodeID"] in allowed and node["Resources"].get("CPU")]
+        selector: dict[str, object] = {"label_selector": {NODE_LABEL: f"in({','.join(allowed)})"}}
+        # A head node is often declared with no cores, and may still be the only one that has the files.
+        return selector if any(node["Alive"] for node in with_cores) else selector | {"num_cpus": 0, "num_gpus": 0}
+
+    def collect(self, timeout: float) -> list[tuple[str, Outcome]]:
+        if not self._keys:
+            time.sleep(timeout)
+            return []
+        waiting = list(self._keys)
+        if not ray.wait(waiting, timeout=timeout)[0]:
+            return []
+        ended, _ = ray.wait(waiting, num_returns=len(waiting), timeout=0)
+        return [(self._keys.pop(reference), _outcome(reference)) for reference in ended]
+
+    def progress(self, key: str) -> float:
+        return float(internal_kv._internal_kv_get(_progress_name(key)) or 0)
+
+
+def _outcome(reference: "ray.ObjectRef[Outcome]") -> Outcome:
+    try:
+        return ray.get(reference)
+    except RayTaskError as error:
+        return Outcome(fault="error", error=f"{type(error.cause).__name__}: {error.cause}", log=str(error))
+    except RayError as error:
+        causes = {"OutOfMemoryError": "Ray killed the worker because its node ran out of memory"}
+        cause = causes.get(type(error).__name__, "the worker was killed, perhaps for memory, or its node was lost")
+        return Outcome(fault="transient", error=f"{cause} ({type(error).__name__})", log=str(error))

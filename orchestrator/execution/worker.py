@@ -1,0 +1,115 @@
+"""Run one task, wherever it has been sent, and say how it went."""
+
+import os
+import socket
+import time
+import traceback
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+
+from orchestrator.graph import Job
+from orchestrator.spec.resources import Resources
+from orchestrator.storage.store import Store
+from workers.errors import InputError
+from workers.models.classifier import Classifier
+
+MODELS_KEPT = 2
+SECONDS_BETWEEN_REPORTS = 1.0
+Fault = Literal["input", "transient", "error"]
+"""Bad input stops the run. A transient fault, such as a lost worker or an unreachable store, is tried again."""
+
+_loaded: OrderedDict[tuple[str, str, torch.device], Classifier] = OrderedDict()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    started: float | None = None
+    seconds: float = 0.0
+    forward_images: int = 0
+    node: str | None = None
+    device: str | None = None
+    gpu: str | None = None
+    fault: Fault | None = None
+    error: str | None = None
+    log: str | None = None
+    was_stored: bool = False
+    """Another driver had published the product in the meantime."""
+
+
+@dataclass
+class Context:
+    """What a job is given."""
+
+    key: str
+    store: Store
+    resources: Resources
+    device: torch.device
+    on_progress: Callable[[float], None] = lambda share: None
+    _models: list[Classifier] = field(default_factory=list)
+    _reported_at: float = 0.0
+
+    @property
+    def forward_images(self) -> int:
+        return sum(model.passes for model in self._models)
+
+    def counting(self, model: Classifier) -> Classifier:
+        if model not in self._models:
+            model.passes = 0
+            self._models.append(model)
+        return model
+
+    def reuse(self, key: str, load: Callable[[], Classifier]) -> Classifier:
+        # The store is part of the name because two stores can hold one key with different rounding.
+        name = (str(self.store.root), key, self.device)
+        if name not in _loaded:
+            while len(_loaded) >= MODELS_KEPT:
+                _loaded.popitem(last=False)
+            _loaded[name] = load()
+        _loaded.move_to_end(name)
+        return self.counting(_loaded[name])
+
+    def report(self, share_done: float) -> None:
+        if time.monotonic() - self._reported_at >= SECONDS_BETWEEN_REPORTS:
+            self._reported_at = time.monotonic()
+            self.on_progress(share_done)
+
+
+def _configure(device: torch.device, threads: int) -> None:
+    torch.set_num_threads(threads)
+    if device.type == "cuda":
+        # A GPU that this worker had before may now be another's.
+        for name in [name for name in _loaded if name[2] not in (device, torch.device("cpu"))]:
+            del _loaded[name]
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.cuda.set_device(device)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.backends.cudnn.allow_tf32 = False
+
+
+def execute(job: Job, context: Context, gpu: str | None = None) -> Outcome:
+    started, fault, message, log = time.time(), None, None, None
+    try:
+        _configure(context.device, context.resources.cpus or 1)
+        if context.store.has(context.key):
+            return Outcome(was_stored=True)
+        context.store.put(context.key, job.run(context))
+        context.store.drop_checkpoint(context.key)
+    except Exception as error:
+        _loaded.clear()
+        fault, log = _classify(error), traceback.format_exc()
+        message = str(error) if fault == "input" else f"{type(error).__name__}: {error}"
+    finally:
+        if context.device.type == "cuda":
+            torch.cuda.empty_cache()
+    seconds, node = time.time() - started, socket.gethostname()
+    return Outcome(started, seconds, context.forward_images, node, str(context.device), gpu, fault, message, log)
+
+
+def _classify(error: Exception) -> Fault:
+    if isinstance(error, InputError):
+        return "input"
+    return "transient" if isinstance(error, OSError | MemoryError | torch.OutOfMemoryError) else "error"

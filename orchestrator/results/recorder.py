@@ -1,0 +1,137 @@
+"""Keep a run folder up to date: its manifest, its task table and, as rows finish, its other tables."""
+
+import json
+import os
+import platform
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from typing import Any
+
+import polars as pl
+
+from orchestrator.execution.ledger import Ledger
+from orchestrator.execution.worker import Outcome
+from orchestrator.graph import content_key
+from orchestrator.plan import Plan
+from orchestrator.results.folder import HEARTBEAT_SECONDS, RunFolder
+from orchestrator.results.schema import SCHEMAS
+from orchestrator.results.tables import write_tables
+from orchestrator.spec.resolved import as_document, dump
+from orchestrator.storage.layout import FORMAT_VERSION
+from orchestrator.storage.store import Store
+
+LIBRARIES = ("patchsweep", "torch", "torchvision", "timm", "ray", "polars", "pyarrow", "numpy", "pillow")
+REST_PER_SECOND_WRITING = 30
+"""Keeps the rewriting of partial tables to about a thirtieth of the driver's time."""
+TASK_SCHEMA = pl.Schema(
+    dict.fromkeys(("stage", "key", "status", "about"), pl.String)
+    | {"seconds": pl.Float64, "forward_images": pl.Int64}
+    | dict.fromkeys(("node", "device", "gpu", "error", "log"), pl.String)
+    | {"attempts": pl.Int64, "started": pl.Float64, "stored_seconds": pl.Float64}
+)
+
+
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[library] = metadata.version(library)
+    return found
+
+
+class Recorder:
+    def __init__(self, plan: Plan, ledger: Ledger, store: Store) -> None:
+        self.plan, self.ledger, self.store = plan, ledger, store
+        self.folder = RunFolder(store.results / plan.spec.name)
+        earlier = self.folder.manifest() if self.folder.manifest_file.exists() else {}
+        self.manifest: dict[str, Any] = {
+            "format": FORMAT_VERSION,
+            "name": plan.spec.name,
+            "started": time.time(),
+            "cells": sum(subject.cell_count for subject in plan.subjects),
+            "versions": _versions(),
+            "machine": {"system": platform.system(), "architecture": platform.machine(), "cores": os.cpu_count()},
+            "tables": earlier.get("tables"),
+        }
+        self._stored_seconds = self._earlier_seconds()
+        self._logged: set[str] = set()
+
+    def _earlier_seconds(self) -> dict[str, float]:
+        if not (file := self.folder.table_file("tasks")).exists():
+            return {}
+        return dict(pl.read_parquet(file.read(), columns=["key", "stored_seconds"]).drop_nulls().iter_rows())
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """However the block ends, the folder then holds the rows that are finished, and says whether that is all."""
+        self._write_state("running")
+        self.folder.keys_file.write(json.dumps(list(self.plan.graph.tasks)))
+        self.folder.spec_file.write(dump(as_document(self.plan.spec), self.folder.location.local_path))
+        if self.plan.graph.pending():
+            self._write_tables()
+        stop, state = threading.Event(), "interrupted"
+        chores = (lambda: self._write_state("running"), self._write_tables)
+        threads = [threading.Thread(target=_repeat, args=(chore, stop), daemon=True) for chore in chores]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+            state = "failed" if self.ledger.count("failed") else "finished"
+        finally:
+            stop.set()
+            for thread in threads:
+                thread.join()
+            self.ledger.skip_unfinished("the run was stopped")
+            self._write_tables()
+            self._write_state(state)
+
+    def _write_tables(self) -> None:
+        outputs = [output for output in self.plan.graph.outputs if self.ledger.is_stored(output.key)]
+        content = content_key(repr(outputs), repr(SCHEMAS))
+        files = [self.folder.table_file(table) for table in SCHEMAS]
+
+        def fingerprint() -> str:
+            return content_key(content, [(file.info().size, file.info().mtime_ns) for file in files])
+
+        if fingerprint() != self.manifest["tables"]:
+            write_tables(self.folder, outputs, self.store)
+            self.manifest["tables"] = fingerprint()
+
+    def _write_state(self, state: str) -> None:
+        rows = [self._task_row(key) for key in self.plan.graph.tasks]
+        tasks = pl.DataFrame(rows, schema=TASK_SCHEMA, orient="row")
+        with self.folder.table_file("tasks").publishing() as draft:
+            tasks.with_columns(pl.from_epoch((pl.col("started") * 1000).cast(pl.Int64), "ms")).write_parquet(draft)
+        self.folder.manifest_file.write(json.dumps(self.manifest | {"state": state, "updated": time.time()}, indent=2))
+
+    def _task_row(self, key: str) -> tuple[object, ...]:
+        task, status, outcome = (
+            self.plan.graph.tasks[key],
+            self.ledger.status[key],
+            self.ledger.outcomes.get(key, _NONE),
+        )
+        log = f"logs/{key}.log" if outcome.log else None
+        if outcome.log and log and key not in self._logged:
+            (self.folder.location / log).write(outcome.log)
+            self._logged.add(key)
+        stored_seconds = outcome.seconds if status == "done" else self._stored_seconds.get(key)
+        where = (outcome.node, outcome.device, outcome.gpu)
+        work = (outcome.seconds, outcome.forward_images)
+        history = (self.ledger.attempts.get(key, 0), outcome.started, stored_seconds)
+        return task.stage, key, status, task.about, *work, *where, outcome.error, log, *history
+
+
+_NONE = Outcome()
+
+
+def _repeat(chore: Callable[[], None], stop: threading.Event) -> None:
+    rest: float = HEARTBEAT_SECONDS
+    while not stop.wait(rest):
+        began = time.thread_time()
+        # An outage is ridden out: the last write, which is not forgiven, reports one that lasts.
+        with suppress(OSError):
+            chore()
+        rest = max(HEARTBEAT_SECONDS, REST_PER_SECOND_WRITING * (time.thread_time() - began))

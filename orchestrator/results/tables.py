@@ -1,0 +1,81 @@
+"""Gather the rows that finished tasks left in the store into a run's Parquet tables."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
+
+from orchestrator.graph import Output, content_key
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.schema import SCHEMAS
+from orchestrator.spec.entries import Columns
+from orchestrator.storage.store import Store
+
+ROWS_PER_GROUP = 500_000
+
+
+def _identifier(*columns: object) -> str:
+    return content_key(*columns)[:16]
+
+
+def _setting_columns(output: Output) -> list[Columns]:
+    """`subject` names a model's row in every table, and `cell` names one setting of a defence on it."""
+    subject = _identifier(output.columns)
+    own = output.columns | {"subject": subject}
+    return [own | setting | {"cell": _identifier(subject, setting)} for setting in output.settings] or [
+        own | {"cell": subject}
+    ]
+
+
+def rows_of(output: Output, store: Store) -> Iterator[tuple[str, pl.DataFrame]]:
+    stored, settings = store.get(output.key), _setting_columns(output)
+    for table in stored.table_names:
+        rows, schema = stored.table(table), SCHEMAS[table]
+        assert set(rows.columns) <= {*schema, "setting"}, f"{table} has no column for some of {rows.columns}"
+        wanted = {name: kind for name, kind in schema.items() if name not in rows.columns}
+        described = pl.from_dicts(settings, schema=wanted)
+        index = rows["setting"] if "setting" in rows.columns else pl.zeros(len(rows), pl.UInt32, eager=True)
+        yield table, described[index].hstack(rows).select(schema.names()).cast(schema)
+
+
+class _TableWriter:
+    """Writes in row groups of a useful size, holding no more than one in memory."""
+
+    def __init__(self, writer: parquet.ParquetWriter) -> None:
+        self.writer = writer
+        self.frames: list[pl.DataFrame] = []
+        self.rows = 0
+
+    def add(self, frame: pl.DataFrame) -> None:
+        self.frames.append(frame)
+        self.rows += len(frame)
+        if self.rows >= ROWS_PER_GROUP:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.frames:
+            self.writer.write_table(_arrow(pl.concat(self.frames, rechunk=True)))
+        self.frames, self.rows = [], 0
+
+
+def _arrow(frame: pl.DataFrame) -> pa.Table:
+    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def write_tables(folder: RunFolder, outputs: Sequence[Output], store: Store) -> None:
+    """Every table is written, empty if need be, so that none is left over from another spec of the same name."""
+    with ExitStack() as stack:
+        writers = {}
+        for table, schema in SCHEMAS.items():
+            draft = stack.enter_context(folder.table_file(table).publishing())
+            arrow_schema = _arrow(pl.DataFrame(schema=schema)).schema
+            writers[table] = _TableWriter(
+                stack.enter_context(parquet.ParquetWriter(draft, arrow_schema, compression="zstd"))
+            )
+        for output in {repr(output): output for output in outputs}.values():
+            for table, frame in rows_of(output, store):
+                writers[table].add(frame)
+        for writer in writers.values():
+            writer.flush()

@@ -1,0 +1,150 @@
+"""One entry of a section: its options checked, and its lists multiplied out into choices."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from orchestrator.spec.document import Node
+from orchestrator.spec.sections import MODEL, Section
+from workers.errors import suggest
+from workers.options import Options
+
+Columns = dict[str, Any]
+Chosen = TypeVar("Chosen", bound=Options, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Generic[Chosen]):
+    """A component with one value for each option."""
+
+    entry: "Entry"
+    outcome: Chosen | str
+    """The options, or why these values do not go together. That is an error only if no `exclude` removes them."""
+    columns: Columns
+
+    @property
+    def options(self) -> Chosen:
+        assert not isinstance(self.outcome, str)
+        return self.outcome
+
+    @cached_property
+    def identity(self) -> str:
+        return repr(sorted(self.columns.items()))
+
+    def __str__(self) -> str:
+        (_, name), *swept = self.distinguishing_columns().items()
+        return " ".join([name, *(f"{column.partition('_')[2]}={value}" for column, value in swept)])
+
+    def distinguishing_columns(self) -> Columns:
+        """The name, and the options that the entry sweeps."""
+        prefix = self.entry.section.column
+        swept = [f"{prefix}_{option}" for option, values in self.entry.axes.items() if len(values) > 1]
+        return {column: self.columns.get(column) for column in (prefix, *swept)}
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    section: Section
+    name: str
+    component: type[Options]
+    axes: dict[str, list[Any]]
+    node: Node
+    root: Path
+    """The folder that relative paths in table columns start from."""
+
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    @cached_property
+    def choices(self) -> list[Choice[Any]]:
+        return [self._choose(dict(zip(self.axes, values, strict=True))) for values in product(*self.axes.values())]
+
+    def _choose(self, given: dict[str, Any]) -> Choice[Any]:
+        named = {"name": self.name} if self.section is MODEL else {}
+        outcome: Options | str
+        try:
+            outcome = self.component(**named, **given)
+            values = dict(outcome.__dict__)
+        except ValidationError as error:
+            outcome = _explain(error)
+            fields = self.component.model_fields.items()
+            values = {name: field.default for name, field in fields if isinstance(field.default, int | float | str)}
+            values |= given
+        values.pop("name", None)
+        prefix, types = self.section.column, self.section.column_types
+        columns: Columns = {prefix: self.name}
+        for option, value in values.items():
+            if value is not None:
+                column = f"{prefix}_{option}"
+                columns[column] = types[column](shown_path(value, self.root) if isinstance(value, Path) else value)
+        return Choice(self, outcome, columns)
+
+
+def shown_path(path: Path, root: Path) -> str:
+    """A path as tables show it: relative to the spec that was run, so that they are the same on every machine."""
+    return Path(os.path.relpath(path, root)).as_posix()
+
+
+def path_in(node: Node, what: str) -> Path:
+    return node.file.absolute().parent / Path(node.text(what).replace("\\", "/")).expanduser()
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ")
+    return f"{first['loc'][0]}: {message}" if first["type"] == "missing" else message
+
+
+@cache
+def _adapter(component: type[Options], option: str) -> TypeAdapter[Any]:
+    field = component.model_fields[option]
+    annotation: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+
+
+def parse(adapter: TypeAdapter[Any], node: Node, what: str) -> Any:
+    """The node's text as the adapter's type. Words from a fixed set may be in any case."""
+    text = node.scalar(what)
+    try:
+        return adapter.validate_python(text)
+    except ValidationError as error:
+        try:
+            return adapter.validate_python(text and text.lower())
+        except ValidationError:
+            raise node.error(
+                f"{what} cannot be {'empty' if text is None else repr(text)}: {_explain(error)}"
+            ) from error
+
+
+def parse_option(component: type[Options], option: str, node: Node) -> Any:
+    value = parse(_adapter(component, option), node, option)
+    return path_in(node, option) if isinstance(value, Path) else value
+
+
+def axis(node: Node, what: str) -> list[Node]:
+    if not node.items():
+        raise node.error(f"{what} is an empty list, which would leave nothing to run")
+    return node.items()
+
+
+def read_entries(section: Section, node: Node, root: Path) -> Iterator[Entry]:
+    for item in node.items():
+        given = dict(item.mapping(section.key)) if isinstance(item.value, dict) else {"name": item}
+        if "name" not in given:
+            hint = next((f" Is '{key}' meant to be 'name'?" for key in given if "'name'" in suggest(key, ["name"])), "")
+            raise item.error(f"each entry of {section.key} needs a name.{hint}")
+        for name_node in axis(given.pop("name"), "name"):
+            name, component = section.find(name_node)
+            Node(given, item.file, item.line).mapping(name, component.model_fields)
+            axes = {
+                option: list(dict.fromkeys(parse_option(component, option, value) for value in axis(values, option)))
+                for option, values in given.items()
+            }
+            yield Entry(section, name, component, axes, item, root)

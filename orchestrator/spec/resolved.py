@@ -1,0 +1,51 @@
+"""A spec written out with its defaults and includes filled in. It runs as it is, from the folder it is written to."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.spec.entries import Entry
+from orchestrator.spec.reading import Spec, Study
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    valid = [dict(choice.outcome) for choice in entry.choices if not isinstance(choice.outcome, str)]
+    shared = {
+        option: value
+        for option, value in (valid[0] if valid else {}).items()
+        if value is not None and all(other[option] == value for other in valid)
+    }
+    given = {option: values if len(values) > 1 else values[0] for option, values in entry.axes.items()}
+    return {"name": entry.name} | shared | given
+
+
+def _study(study: Study) -> dict[str, Any]:
+    sections = {section.key: [_entry(entry) for entry in entries] for section, entries in study.entries.items()}
+    return {
+        key: value for key, value in ({"seeds": study.seeds} | sections | {"exclude": study.rules}).items() if value
+    }
+
+
+def dump(document: dict[str, Any], folder: Path | None) -> str:
+    """YAML with paths relative to `folder`, or absolute if there is none."""
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    def represent_path(dumper: yaml.SafeDumper, path: Path) -> yaml.Node:
+        return dumper.represent_str(
+            os.path.relpath(path.resolve(), folder.resolve()) if folder else str(path.resolve())
+        )
+
+    Dumper.add_multi_representer(Path, represent_path)
+    return yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+
+def as_document(spec: Spec) -> dict[str, Any]:
+    studies = [_study(study) for study in spec.studies]
+    resources = {kind: values.model_dump(exclude_defaults=True) for kind, values in spec.resources.items()}
+    body = studies[0] if len(studies) == 1 else {"include": studies}
+    return {"name": spec.name} | body | ({"resources": resources} if resources else {})

@@ -1,0 +1,43 @@
+"""The `resources` section: how tasks run. None of it enters a content key."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from orchestrator.spec.document import Node
+from orchestrator.spec.entries import parse_option
+from workers.options import Count, Options
+
+KINDS = ("prepare", "train", "score", "certify")
+
+
+class Resources(Options):
+    gpus: Annotated[float, Field(ge=0)] | None = None
+    """GPUs reserved for each task; by default one for tasks that run a model, if the cluster has any."""
+    cpus: Count | None = None
+    """Cores, and so threads, for each task; by default one, or the cores shared among the spec's few trainings."""
+    memory_gb: Annotated[float, Field(gt=0)] | None = None
+    """Memory reserved for each task, to keep too many from sharing a node."""
+    batch_size: Count | None = None
+    """Images in an inference batch; by default what suits the device and the image size."""
+    shard_size: Count | None = None
+    """Images in a scoring task; by default an eighth of the set, from 250 to 5,000."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
+    """Time between a training's checkpoints."""
+
+    @model_validator(mode="after")
+    def _whole_or_part(self) -> Self:
+        if self.gpus and self.gpus > 1 and not self.gpus.is_integer():
+            raise ValueError("gpus must be a whole number, or a fraction below 1")
+        return self
+
+
+def read_resources(node: Node) -> dict[str, Resources]:
+    found = {}
+    for kind, values in node.mapping("resources", KINDS).items():
+        given = values.mapping(f"the resources of {kind}", Resources.model_fields)
+        try:
+            found[kind] = Resources(**{option: parse_option(Resources, option, given[option]) for option in given})
+        except ValidationError as error:
+            raise values.error(error.errors()[0]["msg"].removeprefix("Value error, ")) from error
+    return found

@@ -1,0 +1,1 @@
+"""The kinds of task: how each joins the graph, and what it computes."""

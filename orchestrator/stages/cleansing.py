@@ -1,0 +1,78 @@
+"""The filter stage, the retraining that follows it, and the rows of cleansing.parquet."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+import torch
+
+from orchestrator.execution.worker import Context
+from orchestrator.graph import Job, describe
+from orchestrator.stages.data import ImageSet
+from orchestrator.stages.scoring import Readings
+from orchestrator.stages.victim import Exam, Victim
+from orchestrator.storage.store import Product
+from workers.attacks.base import Role
+from workers.cleansers.base import Cleanser, CleansingError, check_remainder
+from workers.metrics import share
+
+
+@dataclass(frozen=True)
+class Filter(Job):
+    cleanser: Cleanser
+    train: ImageSet
+    readings: Readings
+    classes: tuple[str, ...]
+
+    def inputs(self) -> Iterable[str]:
+        return [*self.train.inputs(), *self.readings.inputs()]
+
+    def run(self, context: Context) -> Product:
+        evidence, labels = self.readings.open(context), self.train.open(context).labels
+        if not evidence["plain"]["margin"].isfinite().all():
+            raise CleansingError("the model diverged, so it cannot tell poison from clean images")
+        removed = self.cleanser.suspects(evidence, labels).removed
+        check_remainder(removed, labels, self.classes)
+        return Product({"removed": removed})
+
+
+@dataclass(frozen=True)
+class SummariseCleansing(Job):
+    filter: str
+    passes_per_image: int
+    before: Exam
+    after: Exam
+
+    def inputs(self) -> Iterable[str]:
+        return [self.filter, *self.before.inputs(), *self.after.inputs()]
+
+    def run(self, context: Context) -> Product:
+        removed, backdoor = context.store.get(self.filter).tensors["removed"], self.before.backdoor
+        roles = backdoor.roles(context) if backdoor else torch.zeros(len(removed))
+        before, after = self.before.assess(context).figures, self.after.assess(context).figures
+        # A backdoor that is gone after cleansing is the aim; one that never took makes the row say nothing.
+        faults = [
+            state for state in (before["health"], after["health"].replace("backdoor_failed", "ok")) if state != "ok"
+        ]
+        row = after | {f"{name}_before": before.get(name) for name in ("clean_accuracy", "asr", "asr_all")}
+        row |= {f"{role.name.lower()}_removed": share(removed[roles == role]) for role in Role if role != Role.TEST}
+        row |= {
+            "setting": 0,
+            "health": faults[-1] if faults else "ok",
+            "removed_count": int(removed.sum()),
+            "poisoned_count": int((roles == Role.POISON).sum()),
+            "passes_per_image": self.passes_per_image,
+        }
+        return Product(tables={"cleansing": pl.DataFrame([row])})
+
+
+def add_cleansing(victim: Victim) -> None:
+    for choice in victim.subject.cleansers.values():
+        cleanser, train = choice.options, victim.train
+        readings = victim.ask(cleanser.needs(), train)
+        job = Filter(cleanser, train, readings, victim.data.facts.classes)
+        identity = (describe(cleanser, victim.graph.digests), readings.identity)
+        key = victim.graph.add("filter", job, identity, f"{victim.about}: {choice}", kind="prepare")
+        before, after = victim.exam(), victim.trained_on(train.filtered(key)).exam()
+        summary = SummariseCleansing(key, cleanser.passes_per_image(), before, after)
+        victim.add_rows("summarise", summary, (before.identity, after.identity), [choice.columns])

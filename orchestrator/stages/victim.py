@@ -1,0 +1,153 @@
+"""A subject's model in the graph, the images that it is judged on, and its row of models.parquet."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+from torch import Tensor
+
+from orchestrator.execution.worker import Context
+from orchestrator.graph import Graph, Job, Output
+from orchestrator.spec.cells import Subject
+from orchestrator.spec.entries import Columns
+from orchestrator.stages.data import Data, ImageSet, StoredBackdoor
+from orchestrator.stages.scoring import Reading, Readings, Scoring, Stage
+from orchestrator.stages.training import StoredModel, starting_model, trained_model
+from orchestrator.storage.store import Product
+from workers.attacks.base import Attack, Role
+from workers.inference import PLAIN, Need
+from workers.metrics import attack_success, health, share
+
+
+@dataclass(frozen=True)
+class Assessment:
+    labels: Tensor
+    targets: Tensor | None
+    """What the attacker wants for each test image."""
+    figures: dict[str, Any]
+    """health, clean_accuracy, asr and asr_all. A diverged model has only its health."""
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.figures["health"] == "diverged")
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The plain passes over the clean and the triggered test images. Jobs carry it to learn how a model does."""
+
+    model: StoredModel
+    test: ImageSet
+    backdoor: StoredBackdoor | None
+    on_clean: Reading
+    on_triggered: Reading | None
+
+    @property
+    def identity(self) -> object:
+        return self.on_clean.identity, self.on_triggered and self.on_triggered.identity
+
+    def inputs(self) -> list[str]:
+        attacked = [self.backdoor.key, *self.on_triggered.inputs()] if self.backdoor and self.on_triggered else []
+        return [*self.model.inputs(), *self.test.inputs(), *self.on_clean.inputs(), *attacked]
+
+    def assess(self, context: Context) -> Assessment:
+        labels, clean = self.test.open(context).labels, self.on_clean.open(context)
+        figures: dict[str, Any] = {"clean_accuracy": share(clean["label"][:, 0] == labels)}
+        targets = None
+        if self.backdoor and self.on_triggered:
+            targets = self.backdoor.open(context).targets(labels)
+            figures |= attack_success(self.on_triggered.open(context)["label"], labels, targets)
+        state = health(clean["margin"], clean["label"][:, 0], labels, figures.get("asr"))
+        if state == "diverged" or self.model.training_facts(context).get("diverged"):
+            return Assessment(labels, targets, {"health": "diverged"})
+        return Assessment(labels, targets, figures | {"health": state})
+
+
+@dataclass(frozen=True)
+class Victim:
+    """What the stages of defences and cleansers build on. It stays with the planner."""
+
+    subject: Subject
+    scoring: Scoring
+    data: Data
+    start: StoredModel
+    model: StoredModel
+    backdoor: StoredBackdoor | None
+    about: str
+
+    @property
+    def graph(self) -> Graph:
+        return self.scoring.graph
+
+    @property
+    def train(self) -> ImageSet:
+        clean = self.data.part("train")
+        return clean.attacked(self.backdoor, "poisoned") if self.backdoor else clean
+
+    @property
+    def test(self) -> ImageSet:
+        return self.data.part("test")
+
+    @property
+    def triggered(self) -> ImageSet | None:
+        return self.test.attacked(self.backdoor, "triggered") if self.backdoor else None
+
+    def ask(self, needs: Mapping[str, Need], images: ImageSet, stage: Stage = "score") -> Readings:
+        return self.scoring.ask(needs, self.model, images, self.data, self.subject.seed, self.about, stage)
+
+    def exam(self) -> Exam:
+        clean, triggered = (
+            images and self.ask({"plain": PLAIN}, images)["plain"] for images in (self.test, self.triggered)
+        )
+        assert clean
+        return Exam(self.model, self.test, self.backdoor, clean, triggered)
+
+    def trained_on(self, images: ImageSet) -> "Victim":
+        return replace(self, model=trained_model(self.graph, self.start, images, self.about))
+
+    def add_rows(self, stage: str, job: Job, identity: object, settings: Iterable[Columns] = ()) -> None:
+        """Add a light task whose product holds rows about this subject."""
+        key = self.graph.add(stage, job, (type(job).__name__, identity), self.about)
+        facts = self.data.facts
+        resolved = {
+            "dataset_train_size": facts.train_size,
+            "dataset_calibration_size": facts.calibration_size,
+            "dataset_test_size": facts.test_size,
+            "dataset_size": facts.shape[0] if facts.shape[0] == facts.shape[1] else None,
+        }
+        self.graph.outputs.append(Output(key, self.subject.columns | resolved, tuple(settings)))
+
+
+@dataclass(frozen=True)
+class SummariseModel(Job):
+    exam: Exam
+
+    def inputs(self) -> Iterable[str]:
+        return self.exam.inputs()
+
+    def run(self, context: Context) -> Product:
+        found, backdoor, model = self.exam.assess(context), self.exam.backdoor, self.exam.model
+        roles = backdoor.roles(context) if backdoor and model.options.epochs else None
+        row = found.figures | {
+            "poisoned_count": 0 if roles is None else int((roles == Role.POISON).sum()),
+            "cover_count": 0 if roles is None else int((roles == Role.COVER).sum()),
+            "target_class": backdoor.attack.target_class(backdoor.classes) if backdoor else None,
+            "n_clean": len(found.labels),
+            "n_triggered": 0 if found.targets is None else int((found.labels != found.targets).sum()),
+            "train_loss": model.training_facts(context).get("train_loss"),
+        }
+        return Product(tables={"models": pl.DataFrame([row])})
+
+
+def add_victim(scoring: Scoring, subject: Subject, data: Data) -> Victim:
+    attack, options = subject.attack.options, subject.model.options
+    about = f"{subject.dataset}, {subject.attack}, {subject.model}, seed {subject.seed}"
+    backdoor = data.backdoor(attack, subject.seed, about) if isinstance(attack, Attack) else None
+    start = starting_model(scoring.graph, options, data.facts.classes, subject.seed)
+    victim = Victim(subject, scoring, data, start, start, backdoor, about)
+    if options.epochs:
+        victim = victim.trained_on(victim.train)
+    exam = victim.exam()
+    victim.add_rows("summarise", SummariseModel(exam), exam.identity)
+    return victim

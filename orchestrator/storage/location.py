@@ -1,0 +1,110 @@
+"""A path on a local disk or in object storage, on which files appear whole or not at all."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyarrow import ArrowException, fs
+
+from workers.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@dataclass(frozen=True)
+class Location:
+    filesystem: fs.FileSystem
+    path: str
+    scheme: str = ""
+
+    @classmethod
+    def of(cls, address: str | Path) -> "Location":
+        """From a path, or a URI such as s3://bucket/prefix or gs://bucket/prefix."""
+        scheme, is_uri, _ = str(address).partition("://")
+        if not is_uri:
+            return cls(fs.LocalFileSystem(), str(Path(address).expanduser().absolute()))
+        try:
+            filesystem, path = fs.FileSystem.from_uri(str(address))
+        except (ArrowException, OSError) as error:
+            raise InputError(f"cannot use {scheme}:// storage at this address: {error}") from error
+        return cls(filesystem, path.rstrip("/"), "" if scheme == "file" else f"{scheme}://")
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.filesystem, f"{self.path}/{name}", self.scheme)
+
+    def __str__(self) -> str:
+        return self.scheme + self.path
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def local_path(self) -> Path | None:
+        return None if self.scheme else Path(self.path)
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def children(self) -> list[fs.FileInfo]:
+        return list(self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True)))
+
+    def read(self) -> bytes:
+        with self.filesystem.open_input_file(self.path) as file:
+            return bytes(file.read())
+
+    def download(self, destination: Path) -> None:
+        with Location.of(destination).publishing() as draft:
+            fs.copy_files(self.path, str(draft), self.filesystem, fs.LocalFileSystem())
+
+    def write(self, content: bytes | str) -> None:
+        with self.publishing() as draft:
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path)
+
+    @contextmanager
+    def publishing(self, replace: bool = True) -> Iterator[Path]:
+        """A local file to write, which appears here when the block ends. Without `replace`, the first writer wins."""
+        hidden = f".{self.name}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}"
+        if target := self.local_path:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        draft = (target.parent if target else Path(tempfile.gettempdir())) / hidden
+        try:
+            yield draft
+            if target:
+                _publish_locally(draft, target, replace)
+            else:
+                self._upload(draft, hidden, replace)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _upload(self, draft: Path, hidden: str, replace: bool) -> None:
+        # An upload that fails part-way is still completed by pyarrow, so it goes under another name first.
+        staged = f"{self.path.rpartition('/')[0]}/{hidden}"
+        fs.copy_files(str(draft), staged, fs.LocalFileSystem(), self.filesystem)
+        if replace or not self.exists():
+            self.filesystem.move(staged, self.path)
+        else:
+            self.filesystem.delete_file(staged)
+
+
+def _publish_locally(draft: Path, target: Path, replace: bool) -> None:
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    if not replace:
+        # Some file systems have no hard links; there, checking first has to do.
+        with suppress(OSError):
+            target.hardlink_to(draft)
+        if target.exists():
+            return
+    draft.replace(target)
