@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from workers.images import Images
 from workers.options import Count, Facts, Options
@@ -41,14 +43,14 @@ class Selection:
 
 class Dataset(Options):
     path: Path | None = None
-    """Where the files are."""
+    """A folder, or an archive as it was downloaded. Without it, a public data set is downloaded."""
     train_size: Count | None = None
     """Training images; all by default."""
     calibration_size: Count | None = None
     """Clean held-out images that defences may use; by default a fifth of the held-out split, at most 1,000."""
     test_size: Count | None = None
     """Held-out images that figures come from; by default all that calibration leaves."""
-    size: Count | None = None
+    size: Annotated[int, Field(ge=4, le=2048)] | None = None
     """Side of the square at which images are stored and triggers applied; by default the data set's own."""
     split_seed: int = 0
     """Which subsets are drawn."""

@@ -1,31 +1,26 @@
 """A user's own images in class folders."""
 
-from workers.datasets.base import Dataset, Selection
-from workers.datasets.class_folders import read_split_folders
-from workers.datasets.pictures import Frame, common_shape
-from workers.datasets.subsets import choose
-from workers.errors import InputError
-from workers.options import Facts
+from pathlib import Path
+from typing import ClassVar
+
+from workers.datasets.class_folders import read_class_folders, read_split_folders, subfolders
+from workers.datasets.listing import Listing
+from workers.datasets.stored import StoredDataset
+from workers.datasets.subsets import with_held_out
 
 
-class Folder(Dataset):
+class Folder(StoredDataset):
     """Your own images, in one folder for each class."""
 
-    def is_present(self) -> bool:
-        return self.path is not None and self.path.exists()
+    layouts: ClassVar[str] = "train/<class>/ with test/<class>/ or val/<class>/; or <class>/ folders alone"
 
-    def expected_facts(self) -> Facts:
-        raise InputError(f"There is nothing at {self.path}.")
-
-    def select(self) -> Selection:
-        if self.path is None or not self.path.exists():
-            raise InputError(f"There is nothing at {self.path}.")
-        listing = read_split_folders(self.path)
-        shape = (
-            (self.size, self.size) if self.size else common_shape(listing.source.shapes(listing.held_out.names[:64]))
-        )
-        return choose(self, listing, Frame(shape))
+    def read(self, root: Path) -> Listing | None:
+        listing = read_split_folders(root)
+        if listing is None and not _only_wraps(root):
+            listing = read_class_folders(root)
+        return listing and with_held_out(listing)
 
 
-class Cifar10(Folder):
-    """CIFAR-10."""
+def _only_wraps(root: Path) -> bool:
+    inside = subfolders(root)
+    return len(inside) == 1 and bool(subfolders(root / inside[0]))

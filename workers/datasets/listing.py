@@ -1,7 +1,8 @@
 """What a reader finds in a data set's files, before any subset is chosen."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from workers.images import Images
 
 SHARD_BYTES = 32 * 2**20
 SHARD_IMAGES = 2048
+SHAPES_LOOKED_AT = 64
 DECODER_VERSION = 1
 
 
@@ -32,10 +34,12 @@ class Source(ABC):
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, Image.Image]]:
         """Each image in RGB with its place in `names`, in the order that is quickest to read."""
 
-    def shapes(self, names: Sequence[str]) -> list[tuple[int, int]]:
-        return [(picture.height, picture.width) for _, picture in self.read(names)]
+    def some_shapes(self, names: Sequence[str]) -> list[tuple[int, int]]:
+        """The height and width of a few of these images."""
+        return [(picture.height, picture.width) for _, picture in self.read(names[:SHAPES_LOOKED_AT])]
 
     def recipe(self) -> object:
+        """As JSON, the options that decide what `read` gives."""
         return None
 
 
@@ -48,8 +52,8 @@ class ImageFiles(Source):
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, Image.Image]]:
         return enumerate(read_picture(file, file) for file in self.files(names))
 
-    def shapes(self, names: Sequence[str]) -> list[tuple[int, int]]:
-        return [upright_shape(file, file) for file in self.files(names)]
+    def some_shapes(self, names: Sequence[str]) -> list[tuple[int, int]]:
+        return [upright_shape(file, file) for file in self.files(names[:: 1 + len(names) // SHAPES_LOOKED_AT])]
 
 
 class Tables(Source):
@@ -77,6 +81,12 @@ class Split:
     names: Sequence[str] = ()
     labels: Sequence[int] = ()
 
+    @classmethod
+    def of_tables(cls, labels: Mapping[str, Sequence[int]]) -> "Split":
+        """From the label of each row of each file."""
+        names = [f"{file}/{row}" for file, rows in labels.items() for row in range(len(rows))]
+        return cls(names, [label for rows in labels.values() for label in rows])
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -99,7 +109,8 @@ class NamedShard(Shard):
     frame: Frame
 
     def names(self) -> list[str]:
-        return list(self.split.names)
+        # A file name may hold bytes that are not UTF-8, which no table can store.
+        return [os.fsencode(name).decode(errors="backslashreplace") for name in self.split.names]
 
     def files(self) -> list[Path]:
         return self.source.files(self.split.names)

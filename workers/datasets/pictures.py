@@ -22,7 +22,7 @@ def _blaming(name: object) -> Iterator[None]:
     try:
         yield
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {name}: {error}") from error
+        raise InputError(f"cannot read the image {name}: {error}") from error
 
 
 def read_picture(file: Path | IO[bytes], name: object) -> Image.Image:

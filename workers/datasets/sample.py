@@ -27,8 +27,7 @@ class PaddedArrays(Tables):
 
 def _split(file: str) -> Split:
     with np.load(ROOT / file) as arrays:
-        labels = arrays["labels"].tolist()
-    return Split([f"{file}/{row}" for row in range(len(labels))], labels)
+        return Split.of_tables({file: arrays["labels"].tolist()})
 
 
 class Sample(Dataset):
@@ -48,4 +47,4 @@ class Sample(Dataset):
 
     def select(self) -> Selection:
         listing = Listing(PaddedArrays(ROOT), CLASSES, _split("train.npz"), _split("test.npz"))
-        return choose(self, listing, Frame((self.size or SIDE,) * 2))
+        return choose(self, listing, Frame((self.size or SIDE, self.size or SIDE)))

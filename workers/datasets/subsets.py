@@ -1,6 +1,9 @@
 """Choose the training, calibration and test images from a listing."""
 
+import math
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +17,7 @@ from workers.options import Facts
 from workers.randomness import Draws, hash64
 
 MOST_DEFAULT_CALIBRATION = 1000
+HOLD_OUT_SEED = -1
 
 
 class Sizes(NamedTuple):
@@ -41,9 +45,25 @@ def take(split: Split, rows: np.ndarray) -> Split:
     return Split([split.names[row] for row in chosen], [split.labels[row] for row in chosen])
 
 
+def with_held_out(listing: Listing) -> Listing:
+    """Hold out a fifth of each class if nothing is. No option changes which, so no setting trains on another's test."""
+    if listing.held_out:
+        return listing
+    order, size = stratified_order(listing.train, HOLD_OUT_SEED), math.ceil(len(listing.train) / 5)
+    train, held_out = (take(listing.train, np.sort(rows)) for rows in (order[size:], order[:size]))
+    return replace(listing, train=train, held_out=held_out)
+
+
+def prefix_counts(counts: Sequence[int], length: int) -> tuple[int, ...]:
+    """How many images of each class `stratified_order` puts first, but for the breaking of ties."""
+    places = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
+    labels = np.repeat(np.arange(len(counts)), counts)[places.argsort(kind="stable")[:length]]
+    return tuple(np.bincount(labels, minlength=len(counts)).tolist())
+
+
 def _at_most(option: str, asked: int | None, default: int, most: int, because: str) -> int:
     if asked is not None and asked > most:
-        raise InputError(f"{option} is {asked}, but can be at most {max(most, 0)}: {because}.")
+        raise InputError(f"{option} is {asked}, but can be at most {max(most, 0)}: {because}")
     return default if asked is None else asked
 
 
@@ -67,7 +87,7 @@ def choose_sizes(options: Dataset, train: int, held_out: int) -> Sizes:
     if spare < 1:
         raise InputError(
             f"evaluate_on: validation needs training images to spare, but {in_train}"
-            + (f" and train_size takes them all. Lower it to at most {train - 1}." if options.train_size else ".")
+            + (f" and train_size takes them all. Lower it to at most {train - 1}" if options.train_size else "")
         )
     default = min(held_out, spare if options.train_size else max(train // 5, 1))
     because = f"validation images come from the training split, which has {spare} to spare"
