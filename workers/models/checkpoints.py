@@ -1,5 +1,6 @@
 """Read a user's checkpoint without running code from it, and match it to a network."""
 
+import math
 import pickle
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -35,6 +36,9 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
 
 def _resampled_positions(positions: Tensor, network: VisionTransformer) -> Tensor:
     prefix = 0 if network.no_embed_class else network.num_prefix_tokens
+    tokens = positions.shape[1] - prefix if positions.ndim == 3 else 0
+    if tokens < 1 or math.isqrt(tokens) ** 2 != tokens:
+        return positions  # They are no square grid of this network's, and are reported as being of another shape.
     return resample_abs_pos_embed(positions, list(network.patch_embed.grid_size), num_prefix_tokens=prefix)
 
 
