@@ -1,5 +1,7 @@
 """PatchCleanser's second round and its certificate (Xiang et al., USENIX Security 2022, Algorithms 1 and 2)."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -55,6 +57,8 @@ def certify_pairs(masks: MaskSet, pixels: Tensor, first: Record) -> Tensor:
 
 class DoubleMasks(Probe):
     """The recovered `label`, and whether it is `certified`. An image needs pairs for one or the other, never both."""
+
+    is_random: ClassVar[bool] = False
 
     patch_size: int
     masks: int

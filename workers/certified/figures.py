@@ -5,6 +5,16 @@ from torch import Tensor
 from workers.certified.base import Certifier
 from workers.inference import Evidence
 
+FIGURES = (
+    "undefended_accuracy",
+    "clean_accuracy",
+    "certified_accuracy",
+    "clean_alert_rate",
+    "attacked_undefended_accuracy",
+    "attacked_alert_rate",
+    "fooled_rate",
+)
+
 
 class CertificateViolatedError(Exception):
     """The attack fooled the defence on a certified image. This is a fault in the program, never a result."""
@@ -29,7 +39,7 @@ def outcomes(certifier: Certifier, evidence: Evidence, labels: Tensor) -> dict[s
     alerts = certifier.attack_alerts(attacked)
     # The attacker may also leave the image as it is, and picks whichever does most harm.
     fooled = ((attacked["label"] != labels[:, None]) & ~alerts).any(1) | (~right & ~decisions.alert)
-    if (violated := (fooled & certified).nonzero()[:, 0].tolist()) != []:
+    if violated := (fooled & certified).nonzero()[:, 0].tolist():
         raise CertificateViolatedError(
             f"the attack fooled {certifier!r} on {len(violated)} certified images, such as test image {violated[0]}"
         )

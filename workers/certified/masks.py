@@ -1,6 +1,7 @@
 """Pixel masks of which one hides any patch (Xiang et al., USENIX Security 2022), and predictions under them."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -65,6 +66,8 @@ class MaskSet:
 
 class SingleMasks(Probe):
     """The prediction under each mask, as one trial of shape (images, 1, masks)."""
+
+    is_random: ClassVar[bool] = False
 
     patch_size: int
     masks: int
