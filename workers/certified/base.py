@@ -1,6 +1,8 @@
 """What every certified defence provides."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -92,12 +94,25 @@ class Certifier(Defense):
         self, model: Classifier, images: Images, certify: bool = False, batch_size: int | None = None
     ) -> Decisions:
         """Decide on images whose labels are unknown."""
-        self.check_classifier(model)
+        with _evaluating(model):
+            self.check_classifier(model)
+            needs = {"plain": PLAIN, **self.analyses()} if certify else {"defended": Need(_Defended(certifier=self), 1)}
+            evidence = gather(model, images, needs, seed=0, batch_size=batch_size)
         if certify:
-            return self.judge(gather(model, images, {"plain": PLAIN, **self.analyses()}, 0, batch_size=batch_size))
-        needs = {"defended": Need(_Defended(certifier=self), 1)}
-        record = gather(model, images, needs, 0, batch_size=batch_size)["defended"]
-        return Decisions(record["label"][:, 0], record["alert"][:, 0])
+            return self.judge(evidence)
+        return Decisions(evidence["defended"]["label"][:, 0], evidence["defended"]["alert"][:, 0])
+
+
+@contextmanager
+def _evaluating(model: Classifier) -> Iterator[None]:
+    """Dropout, or statistics of the batch, would void a certificate. The user's modules get their modes back."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 class _Defended(Probe):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-ROUNDING = {"float32": 2**-13, "bfloat16": 2**-6}
+ROUNDING = {"float32": 2**-13, "tensorfloat32": 2**-7, "bfloat16": 2**-4}
 """The change in the gap between two logits that a certificate must survive, as a share of the largest logit.
 
 The same view can round differently in another batch, and the proofs assume that it gives the same prediction.
@@ -16,6 +16,8 @@ def read_views(logits: Tensor, precision: str) -> dict[str, Tensor]:
     `assured` is the least confidence that rounding could leave in `label`, or 0 where it could change the label.
     A view with a non-finite logit has infinite `confidence` and is assured of nothing.
     """
+    if precision == "float32" and logits.is_cuda:
+        precision = "tensorfloat32"  # PyTorch's default for convolutions on a GPU.
     top, label = logits.max(1, keepdim=True)
     gaps = (logits - top).scatter_(1, label, -torch.inf)
     scale = logits.abs().amax(1)

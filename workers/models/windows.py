@@ -10,16 +10,23 @@ from workers.models.small_field import MaskedLogits, SmallField, pooled
 from workers.randomness import Draws
 
 FIELD_TOLERANCE = 1e-4
+LOGITS_IN_CPU_CACHE = 2**19
 
 
 def analyse(local: Tensor, windows: list[tuple[int, int]], precision: str) -> dict[str, Tensor]:
     """`dissent` from the unmasked label and `support` for it, each of shape (images, window shapes)."""
+    together = max(1, LOGITS_IN_CPU_CACHE // local[0].numel()) if local.device.type == "cpu" else len(local)
+    dissents, supports = torch.cat([_analyse(part, windows, precision) for part in local.split(together)], 1)
+    return {"dissent": dissents, "support": supports}
+
+
+def _analyse(local: Tensor, windows: list[tuple[int, int]], precision: str) -> Tensor:
     label, masked = pooled(local).argmax(1), MaskedLogits(local)
     results = []
     for window in windows:
         views = read_views(masked(*window).flatten(2), precision)
         results.append(torch.stack([dissent(views, label), support(views, label)]))
-    return dict(zip(("dissent", "support"), torch.stack(results, 2), strict=True))
+    return torch.stack(results, 2)
 
 
 def analyse_every_patch_size(model: Classifier, local: Tensor) -> dict[str, Tensor]:
