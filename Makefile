@@ -14,6 +14,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Needs root, iproute2, OpenSSH, rsync and SeaweedFS's `weed`. Every process ends with its namespaces.
+cluster-test: .venv/installed
+	unshare --net --pid --mount --fork --kill-child --mount-proc $(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster $(ARGS)
+
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'

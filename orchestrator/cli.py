@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.commands import listing, sweeps
+from orchestrator.commands import jobs, listing, search, sweeps
 from workers.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +18,10 @@ app = typer.Typer(
 app.command()(sweeps.run)
 app.command()(sweeps.plan)
 app.command("list")(listing.list_components)
+app.command()(jobs.submit)
+app.command()(jobs.attach)
+app.command()(jobs.stop)
+app.command()(search.tune)
 app.command()(sweeps.gc)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from orchestrator.graph import STAGES, Graph
@@ -12,7 +13,7 @@ from orchestrator.spec.exclusions import refusal
 from orchestrator.spec.reading import Spec
 from orchestrator.stages.certification import add_certification
 from orchestrator.stages.cleansing import add_cleansing
-from orchestrator.stages.data import Data
+from orchestrator.stages.data import Data, select_images
 from orchestrator.stages.detection import add_detection
 from orchestrator.stages.examples import add_examples
 from orchestrator.stages.perturbation import add_perturbation
@@ -21,15 +22,18 @@ from orchestrator.stages.victim import Victim, add_victim
 from orchestrator.storage.digests import Digests
 from orchestrator.storage.layout import StoreLayout
 from workers.attacks.base import Attack
+from workers.cleansers.base import Cleanser
+from workers.datasets.base import Dataset
+from workers.defenses.base import Defense
 from workers.errors import InputError
 from workers.models.build import check_model, starting_weights
+from workers.options import Facts
 
 EVALUATIONS: tuple[Callable[[Victim], None], ...] = (
     add_detection,
     add_perturbation,
     add_certification,
     add_cleansing,
-    add_examples,
 )
 
 
@@ -67,63 +71,64 @@ def _blaming(choice: Choice[Any], *context: Choice[Any]) -> Iterator[None]:
         raise refusal(str(error), choice, *context) from error
 
 
-class _Checks:
-    """Each component's own checks, made once for each combination that they depend on."""
+class Planner:
+    """Plans specs against one view of the store and the user's files. Each check is made once."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._made: set[Hashable] = set()
+    def __init__(self, store: StoreLayout, to_run: bool = False) -> None:
+        """Only plans that are `to_run` download data or write to the store."""
+        self.digests, self.stored = Digests(store, remember=to_run), store.stored_keys()
+        self._select = cache(partial(select_images, download=to_run))
+        self._checked: set[Hashable] = set()
+
+    def plan(self, spec: Spec, pictures: bool = True) -> Plan:
+        subjects, graph = subjects_of(spec), Graph(self.digests, self.stored)
+        scoring = Scoring(graph, spec)
+        datasets: dict[str, Data] = {}
+        for subject in subjects:
+            if (dataset := subject.dataset).identity not in datasets:
+                with _blaming(dataset):
+                    datasets[dataset.identity] = Data(
+                        graph, dataset.entry.name, dataset.options, self._select(dataset.options)
+                    )
+            self._check_components(subject, datasets[dataset.identity].facts)
+            with _blaming(subject.model):
+                victim = add_victim(scoring, subject, datasets[dataset.identity])
+                for add_evaluation in (*EVALUATIONS, add_examples) if pictures else EVALUATIONS:
+                    add_evaluation(victim)
+                self._check_network(victim)
+        scoring.close()
+        graph.close()
+        return Plan(spec, subjects, graph, sorted({data.name for data in datasets.values() if data.is_absent}))
+
+    def validation_facts(self, dataset: Choice[Dataset]) -> Facts:
+        with _blaming(dataset):
+            selection = self._select(dataset.options.model_copy(update={"evaluate_on": "validation"}))
+        assert selection, "a plan that is to run has its data"
+        return selection.facts
 
     def _is_new(self, *parts: Hashable) -> bool:
-        is_new = parts not in self._made
-        self._made.add(parts)
+        is_new = parts not in self._checked
+        self._checked.add(parts)
         return is_new
 
-    def components(self, subject: Subject, data: Data) -> None:
+    def _check_components(self, subject: Subject, facts: Facts) -> None:
         dataset, attack, model = subject.dataset, subject.attack, subject.model
         if isinstance(attack.options, Attack) and self._is_new(dataset, attack):
             with _blaming(attack, dataset):
-                attack.options.check(data.facts)
-        if self._is_new(dataset, model, *subject.defenses, None, *subject.cleansers):
-            for defense in (*subject.defenses.values(), *subject.cleansers.values()):
+                attack.options.check(facts)
+        defenses: list[Choice[Defense]] = [*subject.defenses.values(), *subject.cleansers.values()]
+        if self._is_new(dataset, model, *defenses):
+            for defense in defenses:
                 with _blaming(defense, dataset, model):
-                    defense.options.check(model.options, data.facts)
-        if subject.cleansers and not model.options.epochs:
-            raise refusal(
-                "it retrains the model, so `epochs` cannot be 0", next(iter(subject.cleansers.values())), model
-            )
+                    defense.options.check(model.options, facts)
+                    if isinstance(defense.options, Cleanser) and not model.options.epochs:
+                        raise InputError("it retrains the model, so `epochs` cannot be 0")
 
-    def network(self, victim: Victim) -> None:
-        """These take a moment, so they are skipped for a model that has already run."""
-        model, start, stored = victim.subject.model, victim.start, self.graph.stored
-        classes = victim.data.facts.classes
-        if victim.model.key in stored or not self._is_new(model.options.model_copy(update=_TRAINING_ASIDE), classes):
-            return
-        with _blaming(model):
-            check_model(model.options, len(classes))
-            if model.options.weights and start.weights not in stored:
-                starting_weights(model.options, classes)
-
-
-_TRAINING_ASIDE = {"lr": 1.0, "weight_decay": 0.0, "batch_size": 1}
-
-
-def make_plan(spec: Spec, store: StoreLayout, to_run: bool = False) -> Plan:
-    """Only a plan that is `to_run` downloads data or writes to the store."""
-    subjects = subjects_of(spec)
-    graph = Graph(Digests(store, remember=to_run), store.stored_keys())
-    scoring, checks = Scoring(graph, spec), _Checks(graph)
-    datasets: dict[str, Data] = {}
-    for subject in subjects:
-        if (dataset := subject.dataset).identity not in datasets:
-            with _blaming(dataset):
-                datasets[dataset.identity] = Data(graph, dataset.entry.name, dataset.options, download=to_run)
-        checks.components(subject, datasets[dataset.identity])
-        with _blaming(subject.model):
-            victim = add_victim(scoring, subject, datasets[dataset.identity])
-            for add_evaluation in EVALUATIONS:
-                add_evaluation(victim)
-        checks.network(victim)
-    scoring.close()
-    graph.close()
-    return Plan(spec, subjects, graph, sorted({data.name for data in datasets.values() if data.is_absent}))
+    def _check_network(self, victim: Victim) -> None:
+        """These checks take a moment, so a model that has already been trained is spared them."""
+        options, classes = victim.start.options, victim.data.facts.classes
+        network = options.model_copy(update={"lr": None, "weight_decay": None, "batch_size": None})
+        if victim.model.key not in self.stored and self._is_new(network, classes):
+            check_model(options, len(classes))
+            if options.weights and victim.start.weights not in self.stored:
+                starting_weights(options, classes)

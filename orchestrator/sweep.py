@@ -11,7 +11,7 @@ from orchestrator.execution.connect import Venue, check_results_last, executor_f
 from orchestrator.execution.demands import settle
 from orchestrator.execution.ledger import Ledger
 from orchestrator.execution.scheduler import Scheduler
-from orchestrator.plan import make_plan
+from orchestrator.plan import Planner
 from orchestrator.progress import showing_progress
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.recorder import Recorder
@@ -49,7 +49,7 @@ def holding(store: Store, console: Console) -> Iterator[Lease]:
 
 def run_sweep(spec: Spec, store: Store, venue: Venue, console: Console) -> Sweep:
     with holding(store, console) as lease:
-        plan = make_plan(spec, store, to_run=True)
+        plan = Planner(store, to_run=True).plan(spec)
         lease.claim(plan.graph.tasks)
         ledger, counts = Ledger(plan.graph), plan.summary()
         recorder = Recorder(plan, ledger, store)

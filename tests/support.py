@@ -9,7 +9,7 @@ import yaml
 from rich.console import Console
 
 from orchestrator.execution.connect import Venue
-from orchestrator.plan import make_plan
+from orchestrator.plan import Planner
 from orchestrator.spec.reading import read_spec
 from orchestrator.storage.location import Location
 from orchestrator.storage.store import Store
@@ -43,7 +43,7 @@ def store_in(folder):
 
 
 def plan_of(path):
-    return make_plan(read_spec(path), store_in(path.parent))
+    return Planner(store_in(path.parent)).plan(read_spec(path))
 
 
 def sweep(folder, console=None, **sections):

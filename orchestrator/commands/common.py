@@ -16,7 +16,10 @@ PIPED_WIDTH = 200
 SpecArgument = Annotated[
     Path, typer.Argument(metavar="SPEC", help="A YAML file, or the name of a bundled spec such as quick.")
 ]
-ResultsOption = Annotated[str, typer.Option(help="A folder, or an s3:// or gs:// URI, for the store and the runs.")]
+ResultsOption = Annotated[
+    str,
+    typer.Option(envvar="PATCHSWEEP_RESULTS", help="A folder, or an s3:// or gs:// URI, for the store and the runs."),
+]
 AddressOption = Annotated[
     str | None, typer.Option(help="A running Ray cluster that this machine belongs to: auto, or the head's HOST:PORT.")
 ]
@@ -35,6 +38,7 @@ def bundled_specs() -> dict[str, Path]:
     return {
         path.relative_to(BUNDLED_SPECS).with_suffix("").as_posix(): path
         for path in sorted(BUNDLED_SPECS.rglob("*.yaml"))
+        if path.parent.name != "cluster"
     }
 
 

@@ -1,6 +1,7 @@
 """`run`, `plan` and `gc`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ def run(
     address: AddressOption = None,
     cpus: CpusOption = None,
     in_process: Annotated[bool, typer.Option("--in-process", help="Run tasks one by one, without Ray.")] = False,
+    shipped: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run a spec, or resume it. Only what the store lacks is computed."""
     from orchestrator.execution.connect import Venue
@@ -26,7 +28,12 @@ def run(
 
     out = console()
     venue = Venue(address, cpus, in_process)
-    sweep = run_sweep(read_spec(find_spec(spec)), Store(Location.of(results)), venue, console(stderr=True))
+    sweep = run_sweep(
+        read_spec(spec if shipped else find_spec(spec), shipped),
+        Store(Location.of(results)),
+        venue,
+        console(stderr=True),
+    )
     print_digest(sweep.folder, out)
     counts = {status: sweep.ledger.count(status) for status in ("done", "cached", "failed", "skipped")}
     out.print(f"Tasks: {', '.join(f'{count:,} {status}' for status, count in counts.items())}")
@@ -42,14 +49,14 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
 ) -> None:
     """Check a spec and count its cells, tasks and forward passes. Starts no Ray and writes nothing."""
-    from orchestrator.plan import make_plan
+    from orchestrator.plan import Planner
     from orchestrator.spec.reading import read_spec
     from orchestrator.storage.layout import StoreLayout
     from orchestrator.storage.location import Location
 
     store = StoreLayout(Location.of(results))
     store.check()
-    summary = make_plan(read_spec(find_spec(spec)), store).summary()
+    summary = Planner(store).plan(read_spec(find_spec(spec))).summary()
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
         return

@@ -1,7 +1,8 @@
 """Choose where a run's tasks go, and connect to it. Ray is imported only when it is needed."""
 
 import os
-from collections.abc import Iterator
+import signal
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from orchestrator.execution.executor import Executor, InProcess
 from orchestrator.execution.ledger import Ledger
 from orchestrator.execution.private_ray import private_ray
+from orchestrator.graph import Task
 from orchestrator.storage.store import Store
 from workers.errors import InputError
 
@@ -46,11 +48,20 @@ def check_results_last(store: Store) -> None:
 
 @contextmanager
 def connected(venue: Venue) -> Iterator[None]:
-    if not venue.is_cluster:
-        search_path = os.pathsep.join(filter(None, [str(CODE_ROOT), os.environ.get("PYTHONPATH")]))
-        with private_ray(venue.cpus, WORKER_ENVIRONMENT | {"PYTHONPATH": search_path}):
-            yield
-        return
+    search_path = os.pathsep.join(filter(None, [str(CODE_ROOT), os.environ.get("PYTHONPATH")]))
+    on_termination = signal.getsignal(signal.SIGTERM)
+    with (
+        _cluster(venue)
+        if venue.is_cluster
+        else private_ray(venue.cpus, WORKER_ENVIRONMENT | {"PYTHONPATH": search_path})
+    ):
+        # Ray installs a handler that prints a crash report.
+        signal.signal(signal.SIGTERM, on_termination)
+        yield
+
+
+@contextmanager
+def _cluster(venue: Venue) -> Iterator[None]:
     if venue.address and "://" in venue.address:
         raise InputError(
             "--address takes `auto` or the head's HOST:PORT, on a node of the cluster. "
@@ -75,6 +86,16 @@ def connected(venue: Venue) -> Iterator[None]:
         ray.shutdown()
 
 
+def ray_executor(venue: Venue, store: Store, tasks: Iterable[Task]) -> Executor:
+    """Once `connected`. On a cluster, the nodes are checked first."""
+    from orchestrator.execution.preflight import check_nodes
+    from orchestrator.execution.ray_executor import RayExecutor
+
+    files = sorted({file for task in tasks for file in task.reads or ()})
+    sample = files[:: len(files) // FILES_CHECKED + 1]
+    return RayExecutor(store, check_nodes(store.leases, store.results, sample) if venue.is_cluster else None)
+
+
 @contextmanager
 def executor_for(venue: Venue, store: Store, ledger: Ledger) -> Iterator[Executor]:
     pending = ledger.graph.pending()
@@ -82,9 +103,4 @@ def executor_for(venue: Venue, store: Store, ledger: Ledger) -> Iterator[Executo
         yield InProcess(store, venue.cpus, ledger.partly_done.__setitem__)
         return
     with connected(venue):
-        from orchestrator.execution.preflight import check_nodes
-        from orchestrator.execution.ray_executor import RayExecutor
-
-        files = sorted({file for task in pending for file in task.reads or ()})
-        sample = files[:: len(files) // FILES_CHECKED + 1]
-        yield RayExecutor(store, check_nodes(store.leases, store.results, sample) if venue.is_cluster else None)
+        yield ray_executor(venue, store, pending)

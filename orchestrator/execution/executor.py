@@ -55,12 +55,19 @@ class Executor(ABC):
 class InProcess(Executor):
     """One task at a time, without Ray."""
 
-    def __init__(self, store: Store, cores: int | None = None, on_progress: Callable[[str, float], None] | None = None):
+    def __init__(
+        self,
+        store: Store,
+        cores: int | None = None,
+        on_progress: Callable[[str, float], None] | None = None,
+        device: torch.device | None = None,
+    ) -> None:
         self.store, self.cores, self.on_progress = store, cores or usable_cores(), on_progress
+        self.device = device or torch.device("cuda:0" if torch.cuda.device_count() else "cpu")
         self._next: tuple[Task, Resources] | None = None
 
     def capacity(self) -> Capacity:
-        return Capacity([{"CPU": self.cores, "GPU": min(1, torch.cuda.device_count()), "memory": float("inf")}], [])
+        return Capacity([{"CPU": self.cores, "GPU": self.device.type == "cuda", "memory": 1e18}], [])
 
     def has_room(self) -> bool:
         return self._next is None
@@ -73,7 +80,7 @@ class InProcess(Executor):
             time.sleep(timeout)
             return []
         (task, resources), self._next = self._next, None
-        context = Context(task.key, self.store, resources, torch.device("cuda:0" if resources.gpus else "cpu"))
+        context = Context(task.key, self.store, resources, self.device if resources.gpus else torch.device("cpu"))
         if self.on_progress:
             context.on_progress = partial(self.on_progress, task.key)
         return [(task.key, execute(task.job, context))]

@@ -9,7 +9,7 @@ import torch
 from ray.exceptions import RayError, RayTaskError
 from ray.experimental import internal_kv
 
-from orchestrator.execution.executor import Capacity, Executor
+from orchestrator.execution.executor import Amounts, Capacity, Executor
 from orchestrator.execution.worker import Context, Outcome, execute
 from orchestrator.graph import Job, Task
 from orchestrator.spec.resources import Resources
@@ -44,9 +44,12 @@ def _run_task(key: str, job: Job, store: Store, resources: Resources) -> Outcome
     return execute(job, Context(key, store, resources, device, partial(_publish_progress, key)), gpu)
 
 
-def _possible_nodes() -> list[dict[str, float]]:
+def _possible_nodes(nodes_up: int) -> list[Amounts]:
+    """Ray has no public way to ask what its autoscaler may add. A negative maximum means no limit."""
     config = ray._private.state.state.get_cluster_config()
-    return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
+    groups = [group for group in config.node_group_configs if group.max_count] if config else []
+    can_grow = any(group.max_count < 0 for group in groups) or sum(group.max_count for group in groups) > nodes_up
+    return [dict(group.resources) for group in groups] if can_grow else []
 
 
 class RayExecutor(Executor):
@@ -56,7 +59,8 @@ class RayExecutor(Executor):
         self._keys: dict[ray.ObjectRef, str] = {}  # type: ignore[type-arg]
 
     def capacity(self) -> Capacity:
-        return Capacity([node["Resources"] for node in ray.nodes() if node["Alive"]], _possible_nodes())
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        return Capacity(nodes, _possible_nodes(len(nodes)))
 
     def submit(self, task: Task, resources: Resources) -> None:
         options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}

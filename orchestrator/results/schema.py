@@ -20,8 +20,8 @@ def _of(kind: type, names: str) -> dict[str, type]:
     return dict.fromkeys(names.split(), kind)
 
 
-def _schema(*parts: Mapping[str, type]) -> pl.Schema:
-    return pl.Schema({name: _POLARS_TYPES[kind] for part in (_NAMES, *parts) for name, kind in part.items()})
+def _schema(*parts: Mapping[str, type], names: Mapping[str, type] = _NAMES) -> pl.Schema:
+    return pl.Schema({name: _POLARS_TYPES[kind] for part in (names, *parts) for name, kind in part.items()})
 
 
 SCHEMAS = {
@@ -68,3 +68,11 @@ SCHEMAS = {
     ),
     "examples": _schema(EXAMPLE_COLUMNS, _IDS),
 }
+TRIAL_SCHEMA = _schema(
+    {"metric": str, "value": float, "winner": bool, "failed": bool, "problem": str},
+    {"seconds": float, "forward_images": int},
+    MODEL.column_types,
+    DEFENSE.column_types,
+    CLEANSER.column_types,
+    names={"trial": int, "rung": int},
+)

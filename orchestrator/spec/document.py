@@ -49,9 +49,10 @@ class Node:
         return self.value
 
 
-def read_document(path: Path) -> Node:
+def read_document(path: Path, copy: Path | None = None) -> Node:
+    """Nodes name `path` as their file, even when the text is read from a copy."""
     try:
-        with path.open("rb") as file:
+        with (copy or path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the spec {path}: {error.strerror}") from error

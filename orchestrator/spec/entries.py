@@ -1,7 +1,6 @@
 """One entry of a section: its options checked, and its lists multiplied out into choices."""
 
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,12 +11,14 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from orchestrator.spec.document import Node
+from orchestrator.spec.paths import Origin, path_in
 from orchestrator.spec.sections import MODEL, Section
 from workers.errors import suggest
 from workers.options import Options
 
 Columns = dict[str, Any]
 Chosen = TypeVar("Chosen", bound=Options, covariant=True)
+Single = TypeVar("Single", bound=Options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class Choice(Generic[Chosen]):
     outcome: Chosen | str
     """The options, or why these values do not go together. That is an error only if no `exclude` removes them."""
     columns: Columns
+    given: dict[str, Any]
+    """The values that the spec names, without defaults."""
 
     @property
     def options(self) -> Chosen:
@@ -56,8 +59,7 @@ class Entry:
     component: type[Options]
     axes: dict[str, list[Any]]
     node: Node
-    root: Path
-    """The folder that relative paths in table columns start from."""
+    origin: Origin
 
     def size(self) -> int:
         return math.prod(map(len, self.axes.values()))
@@ -68,10 +70,11 @@ class Entry:
 
     def _choose(self, given: dict[str, Any]) -> Choice[Any]:
         named = {"name": self.name} if self.section is MODEL else {}
+        paths = {option: value for option, value in given.items() if isinstance(value, Path)}
         outcome: Options | str
         try:
-            outcome = self.component(**named, **given)
-            values = dict(outcome.__dict__)
+            outcome = self.component(**named, **given | {option: self.origin.locate(paths[option]) for option in paths})
+            values = outcome.__dict__ | paths
         except ValidationError as error:
             outcome = _explain(error)
             fields = self.component.model_fields.items()
@@ -83,17 +86,8 @@ class Entry:
         for option, value in values.items():
             if value is not None:
                 column = f"{prefix}_{option}"
-                columns[column] = types[column](shown_path(value, self.root) if isinstance(value, Path) else value)
-        return Choice(self, outcome, columns)
-
-
-def shown_path(path: Path, root: Path) -> str:
-    """A path as tables show it: relative to the spec that was run, so that they are the same on every machine."""
-    return Path(os.path.relpath(path, root)).as_posix()
-
-
-def path_in(node: Node, what: str) -> Path:
-    return node.file.absolute().parent / Path(node.text(what).replace("\\", "/")).expanduser()
+                columns[column] = types[column](self.origin.show(value) if isinstance(value, Path) else value)
+        return Choice(self, outcome, columns, given)
 
 
 def _explain(error: ValidationError) -> str:
@@ -128,13 +122,22 @@ def parse_option(component: type[Options], option: str, node: Node) -> Any:
     return path_in(node, option) if isinstance(value, Path) else value
 
 
+def read_options(component: type[Single], node: Node, what: str) -> Single:
+    """A mapping of options that are not swept."""
+    given = node.mapping(what, component.model_fields)
+    try:
+        return component(**{option: parse_option(component, option, value) for option, value in given.items()})
+    except ValidationError as error:
+        raise node.error(f"{what}: {_explain(error)}") from error
+
+
 def axis(node: Node, what: str) -> list[Node]:
     if not node.items():
         raise node.error(f"{what} is an empty list, which would leave nothing to run")
     return node.items()
 
 
-def read_entries(section: Section, node: Node, root: Path) -> Iterator[Entry]:
+def read_entries(section: Section, node: Node, origin: Origin) -> Iterator[Entry]:
     for item in node.items():
         given = dict(item.mapping(section.key)) if isinstance(item.value, dict) else {"name": item}
         if "name" not in given:
@@ -147,4 +150,4 @@ def read_entries(section: Section, node: Node, root: Path) -> Iterator[Entry]:
                 option: list(dict.fromkeys(parse_option(component, option, value) for value in axis(values, option)))
                 for option, values in given.items()
             }
-            yield Entry(section, name, component, axes, item, root)
+            yield Entry(section, name, component, axes, item, origin)

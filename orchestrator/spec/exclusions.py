@@ -8,7 +8,8 @@ import yaml
 from pydantic import TypeAdapter
 
 from orchestrator.spec.document import Node
-from orchestrator.spec.entries import Choice, Columns, axis, parse, path_in, shown_path
+from orchestrator.spec.entries import Choice, Columns, axis, parse
+from orchestrator.spec.paths import Origin, path_in
 from orchestrator.spec.sections import SECTIONS
 from workers.errors import InputError
 
@@ -16,7 +17,7 @@ Rule = dict[str, list[Any]]
 """A cell is excluded when each of these columns has one of these values."""
 
 
-def read_rules(node: Node, root: Path) -> Iterator[Rule]:
+def read_rules(node: Node, origin: Origin) -> Iterator[Rule]:
     types = {"seed": int} | {column: kind for section in SECTIONS for column, kind in section.column_types.items()}
     names = {section.column: section for section in SECTIONS}
     paths = {
@@ -33,7 +34,7 @@ def read_rules(node: Node, root: Path) -> Iterator[Rule]:
         if value.value is None:
             return None
         if column in paths:
-            return shown_path(path_in(value, column), root)
+            return origin.show(path_in(value, column))
         return parse(TypeAdapter(types[column]), value, column)
 
     for item in node.items():

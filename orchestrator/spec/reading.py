@@ -9,8 +9,9 @@ from pydantic import Field, TypeAdapter
 
 from orchestrator.results.folder import check_run_name
 from orchestrator.spec.document import Node, read_document
-from orchestrator.spec.entries import Entry, axis, parse, path_in, read_entries
+from orchestrator.spec.entries import Entry, axis, parse, read_entries
 from orchestrator.spec.exclusions import Rule, read_rules
+from orchestrator.spec.paths import Origin, path_in
 from orchestrator.spec.resources import KINDS, Resources, read_resources
 from orchestrator.spec.sections import ATTACK, CLEANSER, DATASET, DEFENSE, MODEL, SECTIONS, Section
 from workers.errors import InputError
@@ -47,24 +48,23 @@ class Study:
 class Spec:
     path: Path
     name: str
+    origin: Origin
     studies: list[Study] = field(default_factory=list)
     resources: dict[str, Resources] = field(default_factory=dict)
     documents: list[Path] = field(default_factory=list)
     tune: Node | None = None
-
-    @property
-    def root(self) -> Path:
-        return self.path.absolute().parent
 
     def resources_of(self, kind: str) -> Resources:
         assert kind in KINDS
         return self.resources.get(kind) or self.resources.get("score" if kind == "certify" else kind) or Resources()
 
 
-def read_spec(path: Path) -> Spec:
-    document = read_document(path)
+def read_spec(path: Path, shipped: Path | None = None) -> Spec:
+    origin = Origin(path.absolute().parent, shipped)
+    document = read_document(path, origin.locate(path))
     top = _top_level(document)
-    spec = Spec(path, top["name"].text("name") if "name" in top else path.stem, documents=[path], tune=top.get("tune"))
+    name = top["name"].text("name") if "name" in top else path.stem
+    spec = Spec(path, name, origin, documents=[path], tune=top.get("tune"))
     try:
         check_run_name(spec.name)
     except InputError as error:
@@ -88,11 +88,11 @@ def _top_level(document: Node) -> dict[str, Node]:
 
 def _studies(spec: Spec, document: Node, inherited: list[Rule], chain: list[Path]) -> Iterator[Study]:
     top = _top_level(document)
-    rules = [*inherited, *(read_rules(top["exclude"], spec.root) if "exclude" in top else ())]
+    rules = [*inherited, *(read_rules(top["exclude"], spec.origin) if "exclude" in top else ())]
     if "resources" in top:
         spec.resources = read_resources(top["resources"]) | spec.resources
     if "include" not in top or any(key in top for key in ("seeds", *(section.key for section in SECTIONS))):
-        yield _study(document, top, rules, spec.root)
+        yield _study(document, top, rules, spec.origin)
     for item in top["include"].items() if "include" in top else ():
         if isinstance(item.value, dict):
             yield from _studies(spec, item, rules, chain)
@@ -100,15 +100,15 @@ def _studies(spec: Spec, document: Node, inherited: list[Rule], chain: list[Path
         path = path_in(item, "include")
         if path.resolve() in chain:
             raise item.error(f"include cycle: {' -> '.join(link.name for link in [*chain, path])}")
-        if not path.is_file():
+        if not spec.origin.locate(path).is_file():
             raise item.error(f"the included spec {path} does not exist")
         spec.documents.append(path)
         if len(spec.documents) > MAX_INCLUDES or len(chain) > 50:
             raise item.error(f"the limit is {MAX_INCLUDES} includes, 50 deep")
-        yield from _studies(spec, read_document(path), rules, [*chain, path.resolve()])
+        yield from _studies(spec, read_document(path, spec.origin.locate(path)), rules, [*chain, path.resolve()])
 
 
-def _study(document: Node, top: dict[str, Node], rules: list[Rule], root: Path) -> Study:
+def _study(document: Node, top: dict[str, Node], rules: list[Rule], origin: Origin) -> Study:
     for section in (DATASET, MODEL):
         if section.key not in top:
             raise document.error(f"the spec needs `{section.key}`. Sections are not passed to or from included specs")
@@ -116,7 +116,7 @@ def _study(document: Node, top: dict[str, Node], rules: list[Rule], root: Path) 
     top = defaults | top
     seeds = list(dict.fromkeys(parse(_SEED, seed, "a seed") for seed in axis(top["seeds"], "seeds")))
     entries = {
-        section: list(read_entries(section, top[section.key], root)) if section.key in top else []
+        section: list(read_entries(section, top[section.key], origin)) if section.key in top else []
         for section in SECTIONS
     }
     return Study(seeds, entries, rules)

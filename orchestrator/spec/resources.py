@@ -2,10 +2,10 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from orchestrator.spec.document import Node
-from orchestrator.spec.entries import parse_option
+from orchestrator.spec.entries import read_options
 from workers.options import Count, Options
 
 KINDS = ("prepare", "train", "score", "certify")
@@ -33,11 +33,5 @@ class Resources(Options):
 
 
 def read_resources(node: Node) -> dict[str, Resources]:
-    found = {}
-    for kind, values in node.mapping("resources", KINDS).items():
-        given = values.mapping(f"the resources of {kind}", Resources.model_fields)
-        try:
-            found[kind] = Resources(**{option: parse_option(Resources, option, given[option]) for option in given})
-        except ValidationError as error:
-            raise values.error(error.errors()[0]["msg"].removeprefix("Value error, ")) from error
-    return found
+    kinds = node.mapping("resources", KINDS)
+    return {kind: read_options(Resources, values, f"the resources of {kind}") for kind, values in kinds.items()}

@@ -13,7 +13,7 @@ from orchestrator.storage.digests import stamp
 from orchestrator.storage.store import Product
 from workers.attacks.base import Attack
 from workers.attacks.poisoning import Backdoor
-from workers.datasets.base import Dataset, Part, Shard
+from workers.datasets.base import Dataset, Part, Selection, Shard
 from workers.errors import InputError
 from workers.images import Images
 from workers.options import Facts
@@ -108,13 +108,17 @@ class Poison(Job):
         return Product(trigger | {"roles": backdoor.choose_roles(train)})
 
 
+def select_images(dataset: Dataset, download: bool) -> Selection | None:
+    """None for a public data set that would first have to be downloaded."""
+    return dataset.select() if download or dataset.path or dataset.is_present() else None
+
+
 class Data:
     """A data set in the graph. A part is listed, digested and decoded only if some task asks for it."""
 
-    def __init__(self, graph: Graph, name: str, dataset: Dataset, download: bool) -> None:
+    def __init__(self, graph: Graph, name: str, dataset: Dataset, selection: Selection | None) -> None:
         self.graph, self.name, self.dataset = graph, name, dataset
-        self.is_absent = not (download or dataset.path or dataset.is_present())
-        self._selection = None if self.is_absent else dataset.select()
+        self._selection, self.is_absent = selection, selection is None
         self.facts: Facts = self._selection.facts if self._selection else dataset.expected_facts()
         sizes = (self.facts.train_size, self.facts.calibration_size, self.facts.test_size)
         self._sizes = dict(zip(get_args(Part), sizes, strict=True))

@@ -1,0 +1,29 @@
+"""`tune`."""
+
+import typer
+
+from orchestrator.commands.common import AddressOption, CpusOption, ResultsOption, SpecArgument, console, find_spec
+
+
+def tune(
+    spec: SpecArgument, results: ResultsOption = "results", address: AddressOption = None, cpus: CpusOption = None
+) -> None:
+    """Search a spec's training and defence options with Ray Tune's ASHA, on validation images."""
+    from orchestrator.execution.connect import Venue
+    from orchestrator.search.driver import run_search
+    from orchestrator.spec.reading import read_spec
+    from orchestrator.storage.location import Location
+    from orchestrator.storage.store import Store
+
+    found = run_search(
+        read_spec(find_spec(spec)), Store(Location.of(results)), Venue(address, cpus), console(stderr=True)
+    )
+    typer.echo(f"Trials: {found.folder.table_file('trials')}")
+    if found.winner:
+        best = found.trials.filter("winner").row(0, named=True)
+        typer.echo(f"Best: trial {best['trial']}, with {best['metric']} = {best['value']:.4g} on validation images")
+        typer.echo(f"For figures to report, run it on the test images: {found.folder.location / 'best.yaml'}")
+    else:
+        typer.echo(f"No candidate has a value at the last rung: {found.trials['problem'].drop_nulls().first()!s}")
+    if not found.winner or found.trials["failed"].any():
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Running a spec as a Ray job."""

@@ -1,0 +1,1 @@
+"""Adaptive search with Ray Tune."""

@@ -1,0 +1,71 @@
+"""One Ray Tune trial: a candidate taken through its rungs, by the sweep's own tasks and store."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+from ray import tune
+
+from orchestrator.execution.executor import InProcess
+from orchestrator.execution.ledger import Ledger
+from orchestrator.execution.ray_executor import assigned_device
+from orchestrator.execution.scheduler import Scheduler
+from orchestrator.graph import Graph, Kind
+from orchestrator.results.tables import rows_of
+from orchestrator.search.settings import Search
+from orchestrator.spec.resources import Resources
+from orchestrator.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Trials:
+    graphs: list[list[Graph]]
+    """For each candidate, a graph for each rung."""
+    search: Search
+    store: Store
+    resources: Mapping[Kind, Resources]
+
+
+def _judge(graph: Graph, trials: Trials) -> tuple[float | None, str | None]:
+    """The metric's mean, or why there is none. A candidate cannot win on a model that is unwell."""
+    table = trials.search.table
+    rows = pl.concat(rows for output in graph.outputs for name, rows in rows_of(output, trials.store) if name == table)
+    tolerated = {"ok", "backdoor_failed"} if table == "models" else {"ok"}
+    if unwell := set(rows["health"]) - tolerated:
+        return None, f"a model is marked {', '.join(sorted(unwell))}"
+    value = rows.select(pl.sql_expr(trials.search.options.metric).mean()).item()
+    return (value, None) if value is not None and math.isfinite(value) else (None, "the metric has no value")
+
+
+def run_trial(config: dict[str, Any], trials: Trials) -> None:
+    options, (device, _) = trials.search.options, assigned_device()
+    executor = InProcess(trials.store, max(each.cpus or 1 for each in trials.resources.values()), device=device)
+    # Ray has made the trial's reservation; here `gpus` only says which tasks use its device.
+    resources = {
+        kind: each.model_copy(update={"gpus": float(bool(each.gpus) and device.type == "cuda")})
+        for kind, each in trials.resources.items()
+    }
+    for rung, planned in enumerate(trials.graphs[config["trial"]]):
+        began = time.monotonic()
+        ledger = Ledger(replace(planned, stored={key for key in planned.tasks if trials.store.has(key)}))
+        Scheduler(ledger, executor, resources, lambda message: None).run()
+        failures = [outcome.error for outcome in ledger.outcomes.values() if outcome.fault]
+        value, problem = (None, failures[0]) if failures else _judge(planned, trials)
+        tune.report(
+            {
+                "rung": rung,
+                "budget": options.reduction**rung,
+                # Tune's scheduler needs a number, and this one loses to any other.
+                "merit": -1e300 if value is None else value if options.mode == "max" else -value,
+                "value": value,
+                "problem": problem,
+                "failed": bool(failures),
+                "seconds": time.monotonic() - began,
+                "forward_images": sum(outcome.forward_images for outcome in ledger.outcomes.values()),
+            }
+        )
+        if failures:
+            return
