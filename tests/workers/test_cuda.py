@@ -1,0 +1,56 @@
+"""The workers give the CPU's answers on a GPU. These skip without one."""
+
+import pytest
+import torch
+
+from workers.attacks import ATTACKS
+from workers.attacks.poisoning import Backdoor
+from workers.defenses.patch_processing import PatchProcessing
+from workers.images import Images
+from workers.inference import gather
+from workers.models.build import build
+from workers.models.options import Model
+from workers.randomness import Draws
+from workers.training import Training
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+MODEL = Model(name="test_vit", pretrained=False, image_size=64, epochs=2, batch_size=8, augment="crop_flip")
+
+
+@pytest.fixture
+def images():
+    pixels = torch.randint(256, (24, 3, 32, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    return Images.of(pixels, torch.arange(24) % 4)
+
+
+def test_draws_are_the_same():
+    ids = torch.arange(-50, 50)
+    assert torch.equal(Draws(3, ids.cuda()).permutation("a", 64, 5).cpu(), Draws(3, ids).permutation("a", 64, 5))
+
+
+@pytest.mark.parametrize("name", sorted(ATTACKS.keys() - {"none"}))
+def test_triggers_agree_to_one_level(name, images):
+    attack = ATTACKS[name]()
+    backdoor = Backdoor(attack, attack.design(images, 0), tuple("abcd"), 0)
+    for altered in (backdoor.triggered(images), backdoor.poisoned(images, backdoor.choose_roles(images))):
+        assert (altered.pixels("cuda").cpu().int() - altered.pixels().int()).abs().max() <= 1
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 5e-3), ("bfloat16", 0.1)])
+def test_margins_agree(images, precision, tolerance):
+    needs, options = PatchProcessing(trials=3).needs(), MODEL.model_copy(update={"precision": precision})
+    expected = gather(build(MODEL, 4, {}), images, needs, 0)
+    found = gather(build(options, 4, {}, device="cuda"), images, needs, 0)
+    torch.testing.assert_close(found["plain"]["margin"], expected["plain"]["margin"], atol=tolerance, rtol=0)
+    same = (found["plain"]["label"] == expected["plain"]["label"])[:, 0]
+    for name in ("drop", "shuffle"):
+        torch.testing.assert_close(found[name]["margin"][same], expected[name]["margin"][same], atol=tolerance, rtol=0)
+
+
+def test_training_resumes(images):
+    whole, resumed = (Training(build(MODEL, 4, {}, device="cuda"), MODEL, images, 0) for _ in range(2))
+    for step in whole:
+        if step == 2:
+            resumed.restore({name: value.cpu().contiguous().clone() for name, value in whole.snapshot().items()})
+    assert list(resumed) == [3, 4, 5, 6]
+    torch.testing.assert_close(resumed.snapshot(), whole.snapshot(), atol=1e-4, rtol=1e-3)
