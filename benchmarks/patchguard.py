@@ -45,7 +45,7 @@ def window_times(model: Classifier, classes: int, repeats: int) -> tuple[float, 
     local = torch.randn(default_batch_size(model), classes, *model.cells())
     window = model.small_field.window(PATCH_SIZE, local.shape[2:])
     return (
-        milliseconds_each(lambda: analyse(local, [window], model.precision), len(local), repeats),
+        milliseconds_each(lambda: analyse(local, [window], model.arithmetic), len(local), repeats),
         milliseconds_each(lambda: analyse_every_patch_size(model, local), len(local), repeats),
     )
 

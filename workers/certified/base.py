@@ -1,8 +1,6 @@
 """What every certified defence provides."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -15,7 +13,7 @@ from workers.defenses.base import Defense
 from workers.errors import InputError
 from workers.images import Images
 from workers.inference import PLAIN, Batch, Evidence, Need, Probe, Record, gather
-from workers.models.classifier import Classifier
+from workers.models.classifier import Classifier, evaluating
 from workers.models.options import Model
 from workers.options import Count, Facts
 
@@ -94,25 +92,13 @@ class Certifier(Defense):
         self, model: Classifier, images: Images, certify: bool = False, batch_size: int | None = None
     ) -> Decisions:
         """Decide on images whose labels are unknown."""
-        with _evaluating(model):
+        with evaluating(model):  # Dropout, or statistics of the batch, would void a certificate.
             self.check_classifier(model)
             needs = {"plain": PLAIN, **self.analyses()} if certify else {"defended": Need(_Defended(certifier=self), 1)}
             evidence = gather(model, images, needs, seed=0, batch_size=batch_size)
         if certify:
             return self.judge(evidence)
         return Decisions(evidence["defended"]["label"][:, 0], evidence["defended"]["alert"][:, 0])
-
-
-@contextmanager
-def _evaluating(model: Classifier) -> Iterator[None]:
-    """Dropout, or statistics of the batch, would void a certificate. The user's modules get their modes back."""
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
 
 
 class _Defended(Probe):

@@ -19,7 +19,7 @@ from workers.options import Facts
 
 def _label_and_dissent(model: Classifier, pixels: Tensor, patch_size: int) -> Record:
     local = model.local_logits(pixels)
-    found = analyse(local, [model.small_field.window(patch_size, local.shape[2:])], model.precision)
+    found = analyse(local, [model.small_field.window(patch_size, local.shape[2:])], model.arithmetic)
     return {"label": pooled(local).argmax(1).int(), "dissent": found["dissent"][:, 0]}
 
 

@@ -1,6 +1,7 @@
 """A network with its resizing, normalisation and precision: the one form in which the rest of the code sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,19 @@ from torch.nn import functional
 from workers.errors import InputError
 from workers.models.catalogue import InputFormat
 from workers.models.small_field import SmallField
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients. Afterwards each submodule has its own mode again, frozen ones included."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 class Classifier(nn.Module):
@@ -30,6 +44,14 @@ class Classifier(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.mean.device
+
+    @property
+    def arithmetic(self) -> str:
+        """The coarsest rounding that a pass may meet. A user's own module may hold 16-bit weights."""
+        if any(parameter.dtype in (torch.bfloat16, torch.float16) for parameter in self.parameters()):
+            return "bfloat16"
+        # TensorFloat-32 is PyTorch's default for convolutions on a GPU.
+        return "tensorfloat32" if self.precision == "float32" and self.device.type == "cuda" else self.precision
 
     def resize(self, stored: Tensor) -> Tensor:
         """Stored images, from 0 to 255, as pixels from 0 to 1 at the network's input size."""

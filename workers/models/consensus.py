@@ -10,18 +10,16 @@ The same view can round differently in another batch, and the proofs assume that
 """
 
 
-def read_views(logits: Tensor, precision: str) -> dict[str, Tensor]:
+def read_views(logits: Tensor, arithmetic: str) -> dict[str, Tensor]:
     """Reduce the classes of (images, classes, ...).
 
     `assured` is the least confidence that rounding could leave in `label`, or 0 where it could change the label.
     A view with a non-finite logit has infinite `confidence` and is assured of nothing.
     """
-    if precision == "float32" and logits.is_cuda:
-        precision = "tensorfloat32"  # PyTorch's default for convolutions on a GPU.
     top, label = logits.max(1, keepdim=True)
     gaps = (logits - top).scatter_(1, label, -torch.inf)
     scale = logits.abs().amax(1)
-    narrowed = gaps + ROUNDING[precision] * scale[:, None]
+    narrowed = gaps + ROUNDING[arithmetic] * scale[:, None]
     finite = scale.isfinite()
     return {
         "label": label[:, 0].int(),

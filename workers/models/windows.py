@@ -13,18 +13,18 @@ FIELD_TOLERANCE = 1e-4
 LOGITS_IN_CPU_CACHE = 2**19
 
 
-def analyse(local: Tensor, windows: list[tuple[int, int]], precision: str) -> dict[str, Tensor]:
+def analyse(local: Tensor, windows: list[tuple[int, int]], arithmetic: str) -> dict[str, Tensor]:
     """`dissent` from the unmasked label and `support` for it, each of shape (images, window shapes)."""
     together = max(1, LOGITS_IN_CPU_CACHE // local[0].numel()) if local.device.type == "cpu" else len(local)
-    dissents, supports = torch.cat([_analyse(part, windows, precision) for part in local.split(together)], 1)
+    dissents, supports = torch.cat([_analyse(part, windows, arithmetic) for part in local.split(together)], 1)
     return {"dissent": dissents, "support": supports}
 
 
-def _analyse(local: Tensor, windows: list[tuple[int, int]], precision: str) -> Tensor:
+def _analyse(local: Tensor, windows: list[tuple[int, int]], arithmetic: str) -> Tensor:
     label, masked = pooled(local).argmax(1), MaskedLogits(local)
     results = []
     for window in windows:
-        views = read_views(masked(*window).flatten(2), precision)
+        views = read_views(masked(*window).flatten(2), arithmetic)
         results.append(torch.stack([dissent(views, label), support(views, label)]))
     return torch.stack(results, 2)
 
@@ -34,7 +34,7 @@ def analyse_every_patch_size(model: Classifier, local: Tensor) -> dict[str, Tens
     wanted = [model.small_field.window(size, local.shape[2:]) for size in range(1, model.input_format.size)]
     windows = sorted(set(wanted))
     columns = [windows.index(window) for window in wanted]
-    return {name: values[:, None, columns] for name, values in analyse(local, windows, model.precision).items()}
+    return {name: values[:, None, columns] for name, values in analyse(local, windows, model.arithmetic).items()}
 
 
 def plain_pass(model: Classifier, pixels: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:

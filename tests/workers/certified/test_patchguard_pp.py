@@ -145,3 +145,8 @@ def test_a_layer_that_pools_over_the_image_is_found_out(toys):
     model = toys.wrap(DeclaredField(nn.Sequential(nn.GroupNorm(1, 3), nn.Conv2d(3, 3, 3)), size=3, stride=1))
     with pytest.raises(InputError, match="declared field"):
         PatchGuardPlusPlus(patch_size=2).scan(model, toys.images(0, 2))
+
+
+def test_a_module_with_16_bit_weights_gets_the_wide_allowance(toys):
+    model = toys.wrap(nn.Linear(2, 2))
+    assert model.arithmetic == "float32" and model.half().arithmetic == "bfloat16"
