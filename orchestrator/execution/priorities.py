@@ -21,21 +21,22 @@ def _chain_costs(tasks: Mapping[str, Task], dependents: Mapping[str, Sequence[st
     return chains
 
 
-def ranks(tasks: Mapping[str, Task], dependents: Mapping[str, Sequence[str]]) -> dict[str, int]:
+def ranks(tasks: Mapping[str, Task], dependents: Mapping[str, Sequence[str]], on_gpus: bool) -> dict[str, int]:
     """Lowest first.
 
     Tasks that read the user's files lead, so that bad input shows before any training. The other tasks that run no
-    model follow: they are brief, and finish rows. Then come the longest chains, with each model's tasks side by side
-    so that workers keep it loaded.
+    model follow, being brief; but on GPUs light ones come last, or they could take the core that a GPU waits for.
+    Then come the longest chains, with the tasks that load one model side by side so that workers keep it loaded.
     """
     chains = _chain_costs(tasks, dependents)
     of_model: dict[str, float] = defaultdict(float)
     for key, task in tasks.items():
-        of_model[task.model or key] = max(of_model[task.model or key], chains[key])
+        of_model[task.model] = max(of_model[task.model], chains[key])
+    tiers = {"prepare": 0, "light": 2 if on_gpus else 0}
 
-    def urgency(key: str) -> tuple[bool, bool, float, str, float]:
+    def urgency(key: str) -> tuple[bool, int, float, str, float]:
         task = tasks[key]
-        group = task.model or key
-        return task.reads is None, task.kind not in ("prepare", "light"), -of_model[group], group, -chains[key]
+        chain = of_model[task.model] if task.model else chains[key]
+        return task.reads is None, tiers.get(task.kind, 1), -chain, task.model, -chains[key]
 
     return {key: rank for rank, key in enumerate(sorted(tasks, key=urgency))}

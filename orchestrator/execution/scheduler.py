@@ -33,7 +33,7 @@ class Scheduler:
             for key in self.tasks.keys() & task.inputs:
                 self.dependents[key].append(task.key)
                 self.missing_inputs[task.key] += 1
-        self.ranks = ranks(self.tasks, self.dependents)
+        self.ranks = ranks(self.tasks, self.dependents, any(settled.gpus for settled in resources.values()))
         self.wanted = {kind: amounts(settled) for kind, settled in resources.items()}
         self.ready: dict[Kind, list[tuple[int, str]]] = {kind: [] for kind in resources}
         self.retries: list[tuple[float, str]] = []

@@ -1,13 +1,14 @@
 import os
 import shutil
 import subprocess
+import time
 
 import polars as pl
 import pytest
 import yaml
 
 from tests.cluster.lab import ADDRESSES, HOME, JOBS_URL, wait_for
-from tests.support import DATASET, MODEL, ROOT
+from tests.support import MODEL, ROOT
 
 
 @pytest.fixture
@@ -99,6 +100,7 @@ def test_two_drivers_and_gc_share_a_store(study):
     collections = 0
     while any(driver.poll() is None for driver in drivers):
         collections += "Removed" in study.finish(study.start("gc", "--results", study.results), 0, 2)
+        time.sleep(5)
     assert collections
     for driver, run in zip(drivers, ("tiny", "twin"), strict=True):
         study.finish(driver)
@@ -116,12 +118,12 @@ def test_tune_on_the_cluster(study, checkout):
 
 
 def test_eight_logical_gpus_are_filled_and_never_oversubscribed(study, lab):
-    lab.replace_nodes("ab", cpus=4, gpus=4)
+    lab.replace_nodes("ab", cpus=5, gpus=4)
     try:
         sections = {
-            "seeds": list(range(12)),
+            "seeds": list(range(9)),
             "attacks": None,
-            "datasets": [DATASET],
+            "defenses": None,
             "models": [MODEL | {"epochs": 60}],
         }
         study.finish(study.submit(spec=study.variant(resources={"score": {"gpus": 0.5}}, **sections)))

@@ -69,6 +69,13 @@ def test_the_longest_chain_starts_first_and_a_models_tasks_stay_together():
     assert list(cluster.spans) == ["short", "then long", "a4", "a2", "b4", "b2"]
 
 
+def test_every_training_starts_before_the_shorter_scoring_of_an_earlier_model():
+    cluster = simulated([{"CPU": 1}])
+    scores = [task(f"score {model}", inputs=[model], model=model) for model in "ab"]
+    schedule(graph_of(task("a", "train", 9), task("b", "train", 8), *scores), cluster)
+    assert list(cluster.spans) == ["a", "b", "score a", "score b"]
+
+
 def test_a_worker_that_keeps_dying_gets_three_attempts(monkeypatch):
     monkeypatch.setattr(scheduler, "RETRY_DELAYS", (0, 0))
 
