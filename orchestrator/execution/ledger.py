@@ -36,10 +36,11 @@ class Ledger:
         self.attempts[key] += 1
 
     def mark(self, key: str, status: Status, outcome: Outcome | None = None) -> None:
-        self.status[key] = status
-        self.partly_done.pop(key, None)
+        # The outcome goes first, because other threads look it up once they see the status.
         if outcome:
             self.outcomes[key] = outcome
+        self.status[key] = status
+        self.partly_done.pop(key, None)
 
     def skip_unfinished(self, reason: str) -> None:
         for key, status in self.status.items():

@@ -41,6 +41,14 @@ class RunFolder:
     def table_file(self, table: str) -> Location:
         return self.location / f"{table}.parquet"
 
+    def earlier_manifest(self) -> dict[str, Any]:
+        """For a writer: empty if the folder is new. A folder that holds someone else's files is refused."""
+        if self.manifest_file.exists():
+            return self.manifest()
+        if self.location.info().is_file or any(not info.base_name.startswith(".") for info in self.location.children()):
+            raise InputError(f"{self.location} exists and is not a run folder; choose another `name` or --results")
+        return {}
+
     def manifest(self) -> dict[str, Any]:
         if not self.manifest_file.exists():
             raise InputError(f"{self.location} is not a run folder: it has no run.json")

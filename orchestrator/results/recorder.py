@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -46,7 +47,7 @@ class Recorder:
     def __init__(self, plan: Plan, ledger: Ledger, store: Store) -> None:
         self.plan, self.ledger, self.store = plan, ledger, store
         self.folder = RunFolder(store.results / plan.spec.name)
-        earlier = self.folder.manifest() if self.folder.manifest_file.exists() else {}
+        earlier = self.folder.earlier_manifest()
         self.manifest: dict[str, Any] = {
             "format": FORMAT_VERSION,
             "name": plan.spec.name,
@@ -67,9 +68,10 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """However the block ends, the folder then holds the rows that are finished, and says whether that is all."""
+        self._write_manifest("running")
         self._write_state("running")
         self.folder.keys_file.write(json.dumps(list(self.plan.graph.tasks)))
-        self.folder.spec_file.write(dump(as_document(self.plan.spec), self.folder.location.local_path))
+        self._write_spec()
         if self.plan.graph.pending():
             self._write_tables()
         stop, state = threading.Event(), "interrupted"
@@ -88,6 +90,11 @@ class Recorder:
             self._write_tables()
             self._write_state(state)
 
+    def _write_spec(self) -> None:
+        file = self.folder.spec_file.local_path
+        if not (file and file.resolve() in map(Path.resolve, self.plan.spec.documents)):
+            self.folder.spec_file.write(dump(as_document(self.plan.spec), self.folder.location.local_path))
+
     def _write_tables(self) -> None:
         outputs = [output for output in self.plan.graph.outputs if self.ledger.is_stored(output.key)]
         content = content_key(repr(outputs), repr(SCHEMAS))
@@ -105,6 +112,9 @@ class Recorder:
         tasks = pl.DataFrame(rows, schema=TASK_SCHEMA, orient="row")
         with self.folder.table_file("tasks").publishing() as draft:
             tasks.with_columns(pl.from_epoch((pl.col("started") * 1000).cast(pl.Int64), "ms")).write_parquet(draft)
+        self._write_manifest(state)
+
+    def _write_manifest(self, state: str) -> None:
         self.folder.manifest_file.write(json.dumps(self.manifest | {"state": state, "updated": time.time()}, indent=2))
 
     def _task_row(self, key: str) -> tuple[object, ...]:

@@ -77,6 +77,7 @@ def shared_work(graphs: list[list[Graph]], whole: Graph) -> Graph:
 def run_search(spec: Spec, store: Store, venue: Venue, console: Console) -> SearchResult:
     folder = RunFolder(store.results / f"{spec.name}-tune")
     with holding(store, console) as lease:
+        folder.earlier_manifest()
         planner = Planner(store, to_run=True)
         search, candidates, graphs = plan_search(spec, planner)
         tasks = {key: task for rungs in graphs for graph in rungs for key, task in graph.tasks.items()}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from orchestrator.execution.worker import Context
 from orchestrator.graph import Graph, Job, content_key, describe
-from orchestrator.storage.digests import stamp
+from orchestrator.storage.digests import Stamped
 from orchestrator.storage.store import Product
 from workers.attacks.base import Attack
 from workers.attacks.poisoning import Backdoor
@@ -75,7 +75,7 @@ class ImageSet:
 @dataclass(frozen=True)
 class Prepare(Job):
     shard: Shard | None
-    stamp: str | None
+    files: Stamped
 
     def inputs(self) -> Iterable[str]:
         return ()
@@ -83,8 +83,7 @@ class Prepare(Job):
     def run(self, context: Context) -> Product:
         assert self.shard, "only a plan may stand without its data"
         images = self.shard.decode()
-        if stamp(self.shard.files()) != self.stamp:
-            raise InputError(f"the data changed during the run, at or near {self.shard.files()[0]}; run it again")
+        self.files.verify()
         tensors = {"pixels": images.pixels(), "labels": images.labels, "ids": images.ids}
         return Product(tensors, {"names": self.shard.names()})
 
@@ -97,6 +96,7 @@ class Poison(Job):
     train: ImageSet
     classes: tuple[str, ...]
     seed: int
+    files: Stamped
 
     def inputs(self) -> Iterable[str]:
         return self.train.inputs()
@@ -104,6 +104,7 @@ class Poison(Job):
     def run(self, context: Context) -> Product:
         train = self.train.open(context)
         backdoor = Backdoor(self.attack, self.attack.design(train, self.seed), self.classes, self.seed)
+        self.files.verify()
         trigger = {_TRIGGER + name: part for name, part in backdoor.trigger.items()}
         return Product(trigger | {"roles": backdoor.choose_roles(train)})
 
@@ -136,18 +137,18 @@ class Data:
         about = f"{self.name} {part} images"
         if self._selection is None:
             identity = (describe(self.dataset, self.graph.digests), part)
-            yield self.graph.add("prepare", Prepare(None, None), identity, about, kind="prepare")
+            yield self.graph.add("prepare", Prepare(None, Stamped.now([])), identity, about, kind="prepare")
             return
         for shard in self._selection.shards[part]:
             files = shard.files()
-            job = Prepare(shard, stamp(files))
-            identity = (shard.recipe(), shard.names(), self.graph.digests.of_files(files))  # type: ignore[assignment]
-            yield self.graph.add("prepare", job, identity, about, kind="prepare", reads=tuple(files[:1]))
+            job = Prepare(shard, Stamped.now(files))
+            content = (shard.recipe(), shard.names(), self.graph.digests.of_files(files))
+            yield self.graph.add("prepare", job, content, about, kind="prepare", reads=tuple(files[:1]))
 
     def backdoor(self, attack: Attack, seed: int, about: str) -> StoredBackdoor:
         train, classes = self.part("train"), self.facts.classes
         options = describe(attack, self.graph.digests, without=["target"])
         identity = (options, attack.target_class(classes), len(classes), train.key, seed)
-        job = Poison(attack, train, classes, seed)
+        job = Poison(attack, train, classes, seed, Stamped.now(attack.files().values()))
         key = self.graph.add("poison", job, identity, about, kind="prepare", reads=() if attack.files() else None)
         return StoredBackdoor(key, attack, classes, seed)

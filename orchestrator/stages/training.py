@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from orchestrator.execution.worker import Context
 from orchestrator.graph import Graph, Job, content_key, describe
 from orchestrator.stages.data import ImageSet
+from orchestrator.storage.digests import Stamped
 from orchestrator.storage.store import Product
 from workers.models.build import build, starting_weights
 from workers.models.catalogue import pretrained_config
@@ -53,12 +54,15 @@ class ImportWeights(Job):
 
     options: Model
     classes: tuple[str, ...]
+    files: Stamped
 
     def inputs(self) -> Iterable[str]:
         return ()
 
     def run(self, context: Context) -> Product:
-        return Product(starting_weights(self.options, self.classes))
+        weights = starting_weights(self.options, self.classes)
+        self.files.verify()
+        return Product(weights)
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ def starting_model(graph: Graph, options: Model, classes: tuple[str, ...], seed:
     if options.weights or options.pretrained:
         source = None if options.weights else pretrained_config(options.name).tag
         identity = describe(options, graph.digests, without=[*TRAINING_OPTIONS, "precision"])
-        job = ImportWeights(options, classes)
+        job = ImportWeights(options, classes, Stamped.now(options.files().values()))
         weights = graph.add(
             "weights", job, (identity, source, classes, options.epochs > 0), options.name, kind="prepare", reads=()
         )

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.storage.layout import StoreLayout
@@ -27,6 +28,24 @@ def stamp(files: Sequence[Path]) -> str | None:
     except OSError:
         return None
     return hashlib.sha256(repr(states).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Stamped:
+    """Files as they were when their digest went into a key."""
+
+    files: tuple[Path, ...]
+    stamp: str | None
+
+    @classmethod
+    def now(cls, files: Iterable[Path]) -> "Stamped":
+        files = tuple(files)
+        return cls(files, stamp(files))
+
+    def verify(self) -> None:
+        """Call this after reading them, so that new content is never stored under the old key."""
+        if stamp(self.files) != self.stamp:
+            raise InputError(f"{self.files[0]}, or a file read with it, changed during the run; run it again")
 
 
 class Digests:

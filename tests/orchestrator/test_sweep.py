@@ -12,6 +12,8 @@ from polars.testing import assert_frame_equal
 from rich.console import Console
 from safetensors.torch import save_file
 
+from orchestrator.execution import scheduler
+from orchestrator.stages.data import Prepare
 from orchestrator.stages.scoring import Score
 from orchestrator.storage import digests
 from orchestrator.storage.store import Store
@@ -196,6 +198,24 @@ def test_a_truncated_image_stops_the_run_before_any_training(tmp_path):
     with pytest.raises(InputError, match=r"3\.png"):
         sweep(tmp_path, datasets=[{"name": "folder", "path": "data"}])
     assert not list((tmp_path / "results/store/entries").glob("train-*"))
+
+
+def test_a_file_that_changes_after_planning_is_not_stored_under_its_old_key(tmp_path, monkeypatch):
+    weights_file(tmp_path / "w.safetensors")
+    real = Prepare.run
+    monkeypatch.setattr(Prepare, "run", lambda *given: weights_file(tmp_path / "w.safetensors", 1) or real(*given))
+    monkeypatch.setattr(scheduler, "ranks", lambda tasks, *_: {key: key.startswith("weights") for key in tasks})
+    with pytest.raises(InputError, match="changed during the run"):
+        sweep(tmp_path, models=[MODEL | {"weights": "w.safetensors"}])
+    assert not list((tmp_path / "results/store/entries").glob("weights-*"))
+
+
+def test_a_folder_of_the_users_own_is_not_taken_for_the_run(tmp_path):
+    own = write_spec(tmp_path, "results/tiny/spec.yaml")
+    before = own.read_text()
+    with pytest.raises(InputError, match="is not a run folder"):
+        sweep(tmp_path)
+    assert own.read_text() == before
 
 
 def test_unwell_models_are_marked(tmp_path):
