@@ -6,7 +6,7 @@ x-attack: &attack {attack_steps: 20, attack_locations: 2}
 include:
   - seeds: [1]
     datasets:
-      - {name: cifar10, path: ../../data/cifar10, train_size: 20000, calibration_size: 10, test_size: 100}
+      - {name: cifar10, path: ../../data/cifar10, train_size: 20000, calibration_size: 10, test_size: 60}
     models:
       - {name: vit_tiny_patch16_224.augreg_in21k_ft_in1k, image_size: 128, epochs: 1, cutout: 38, precision: bfloat16}
     defenses:
@@ -14,7 +14,7 @@ include:
       - {<<: *attack, name: patchcleanser, patch_size: 20, masks: 4}
   - seeds: [1]
     datasets:
-      - {name: imagenette, path: ../../data/imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 40}
+      - {name: imagenette, path: ../../data/imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 20}
     models:
       - name: vit_small_patch16_224.augreg_in21k_ft_in1k
         epochs: 1
