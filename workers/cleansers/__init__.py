@@ -2,7 +2,9 @@
 
 from workers.cleansers.base import Cleanser
 from workers.cleansers.fused import FusedCleanser
+from workers.cleansers.patch_processing import PatchProcessingCleanser
 
 CLEANSERS: dict[str, type[Cleanser]] = {
+    "patch_processing": PatchProcessingCleanser,
     "fused": FusedCleanser,
 }
