@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.commands import jobs, listing, search, sweeps
+from orchestrator.commands import jobs, listing, results, search, sweeps
 from workers.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 app.command()(sweeps.run)
 app.command()(sweeps.plan)
+app.command()(results.status)
+app.command()(results.query)
+app.command()(results.report)
 app.command("list")(listing.list_components)
 app.command()(jobs.submit)
 app.command()(jobs.attach)

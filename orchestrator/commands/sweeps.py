@@ -8,6 +8,7 @@ import typer
 from rich.table import Table
 
 from orchestrator.commands.common import AddressOption, CpusOption, ResultsOption, SpecArgument, console, find_spec
+from orchestrator.commands.results import report_after_run
 
 
 def run(
@@ -16,6 +17,7 @@ def run(
     address: AddressOption = None,
     cpus: CpusOption = None,
     in_process: Annotated[bool, typer.Option("--in-process", help="Run tasks one by one, without Ray.")] = False,
+    report: Annotated[bool, typer.Option(help="Write report.html at the end.")] = True,
     shipped: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run a spec, or resume it. Only what the store lacks is computed."""
@@ -38,6 +40,8 @@ def run(
     counts = {status: sweep.ledger.count(status) for status in ("done", "cached", "failed", "skipped")}
     out.print(f"Tasks: {', '.join(f'{count:,} {status}' for status, count in counts.items())}")
     out.print(f"Tables: {sweep.folder.location}")
+    if report:
+        report_after_run(sweep.folder)
     if counts["failed"]:
         out.print("The tables lack the rows of failed tasks. `patchsweep status` gives causes; a rerun retries them.")
         raise typer.Exit(1)

@@ -55,7 +55,10 @@ def connected(venue: Venue) -> Iterator[None]:
         if venue.is_cluster
         else private_ray(venue.cpus, WORKER_ENVIRONMENT | {"PYTHONPATH": search_path})
     ):
-        # Ray installs a handler that prints a crash report.
+        import ray
+
+        # The scheduler reports lost workers and nodes itself, and Ray's handler would print a crash report.
+        ray._private.worker._worker_logs_enabled = False
         signal.signal(signal.SIGTERM, on_termination)
         yield
 

@@ -29,19 +29,26 @@ def assigned_device() -> tuple[torch.device, str | None]:
     )
 
 
-def _progress_name(key: str) -> str:
+def _note_name(key: str) -> str:
     return f"patchsweep/{ray.get_runtime_context().get_job_id()}/{key}"
 
 
-def _publish_progress(key: str, share: float) -> None:
-    internal_kv._internal_kv_put(_progress_name(key), repr(share))
+def _leave_note(key: str, share_done: float) -> None:
+    """Tell the driver where a task runs and how far it is."""
+    internal_kv._internal_kv_put(_note_name(key), f"{ray.get_runtime_context().get_node_id()} {share_done}")
+
+
+def _read_note(key: str) -> tuple[str | None, float]:
+    node, _, share_done = (internal_kv._internal_kv_get(_note_name(key)) or b"").decode().partition(" ")
+    return node or None, float(share_done or 0)
 
 
 # Ray would otherwise retire a worker after each GPU task, and retry one that is killed for memory without end.
 @ray.remote(max_calls=0, max_retries=0)
 def _run_task(key: str, job: Job, store: Store, resources: Resources) -> Outcome:
+    _leave_note(key, 0)
     device, gpu = assigned_device()
-    return execute(job, Context(key, store, resources, device, partial(_publish_progress, key)), gpu)
+    return execute(job, Context(key, store, resources, device, partial(_leave_note, key)), gpu)
 
 
 def _possible_nodes(nodes_up: int) -> list[Amounts]:
@@ -56,18 +63,23 @@ class RayExecutor(Executor):
     def __init__(self, store: Store, readers: list[str] | None = None) -> None:
         """`readers` are the ids of the nodes that see the user's data; None stands for all."""
         self.store, self.readers = store, readers
-        self._keys: dict[ray.ObjectRef, str] = {}  # type: ignore[type-arg]
+        self._in_flight: dict[ray.ObjectRef[Outcome], tuple[Task, Resources]] = {}
+        self._alive: set[str] = set()
+        self._lost: list[tuple[str, Outcome]] = []
 
     def capacity(self) -> Capacity:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        return Capacity(nodes, _possible_nodes(len(nodes)))
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        if self._alive - nodes.keys():
+            self._abandon_tasks_outside(set(nodes))
+        self._alive = set(nodes)
+        return Capacity(list(nodes.values()), _possible_nodes(len(nodes)))
 
     def submit(self, task: Task, resources: Resources) -> None:
         options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
         if resources.memory_gb:
             options["memory"] = int(resources.memory_gb * 1e9)
         remote = _run_task.options(name=task.stage, **options | self._placement(task))
-        self._keys[remote.remote(task.key, task.job, self.store, resources)] = task.key
+        self._in_flight[remote.remote(task.key, task.job, self.store, resources)] = task, resources
 
     def _placement(self, task: Task) -> dict[str, object]:
         if task.reads is None or self.readers is None:
@@ -79,17 +91,31 @@ class RayExecutor(Executor):
         return selector if any(node["Alive"] for node in with_cores) else selector | {"num_cpus": 0, "num_gpus": 0}
 
     def collect(self, timeout: float) -> list[tuple[str, Outcome]]:
-        if not self._keys:
-            time.sleep(timeout)
-            return []
-        waiting = list(self._keys)
-        if not ray.wait(waiting, timeout=timeout)[0]:
-            return []
-        ended, _ = ray.wait(waiting, num_returns=len(waiting), timeout=0)
-        return [(self._keys.pop(reference), _outcome(reference)) for reference in ended]
+        ended, self._lost = self._lost, []
+        waiting = list(self._in_flight)
+        if not waiting:
+            time.sleep(0 if ended else timeout)
+        elif ray.wait(waiting, timeout=0 if ended else timeout)[0]:
+            references, _ = ray.wait(waiting, num_returns=len(waiting), timeout=0)
+            ended += [(self._in_flight.pop(reference)[0].key, _outcome(reference)) for reference in references]
+        for key, _ in ended:
+            internal_kv._internal_kv_del(_note_name(key))
+        return ended
+
+    def _abandon_tasks_outside(self, alive: set[str]) -> None:
+        """A task on a node that lost power stays pending in Ray for minutes, until its connection times out."""
+        for reference, (task, resources) in list(self._in_flight.items()):
+            node, _ = _read_note(task.key)
+            if node not in alive:
+                ray.cancel(reference)
+                del self._in_flight[reference]
+                if node:
+                    self._lost.append((task.key, Outcome(fault="transient", error="its node was lost")))
+                else:
+                    self.submit(task, resources)
 
     def progress(self, key: str) -> float:
-        return float(internal_kv._internal_kv_get(_progress_name(key)) or 0)
+        return _read_note(key)[1]
 
 
 def _outcome(reference: "ray.ObjectRef[Outcome]") -> Outcome:
