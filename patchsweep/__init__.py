@@ -5,6 +5,10 @@ from typing import Any
 
 _HOMES = {
     "InputError": "workers.errors",
+    "PartialResultsWarning": "orchestrator.analysis.results",
+    "Results": "orchestrator.analysis.results",
+    "rank_settings": "orchestrator.analysis.ranking",
+    "summarise": "orchestrator.analysis.summary",
     "run": "patchsweep.sweeps",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,77 @@
+"""Which columns say what was run, which of them vary, and short names built from those."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+VICTIM = ("dataset", "attack", "model")
+SECTIONS = (*VICTIM, "defense", "cleanser")
+
+
+def is_option(column: str) -> bool:
+    return column.startswith(tuple(f"{section}_" for section in SECTIONS))
+
+
+def options_of(frame: pl.DataFrame, section: str) -> list[str]:
+    return [column for column in frame.columns if column.startswith(f"{section}_")]
+
+
+def setting_columns(frame: pl.DataFrame, sections: Iterable[str] = (*SECTIONS, "perturbation")) -> list[str]:
+    """The components' names and options. With the seed, they identify a row."""
+    return [column for section in sections for column in frame.columns if column.partition("_")[0] == section]
+
+
+def varying(frame: pl.DataFrame, columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if frame[column].n_unique() > 1]
+
+
+def without_unused_options(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.drop(column.name for column in frame if is_option(column.name) and column.null_count() == len(frame))
+
+
+def option_text(frame: pl.DataFrame, column: str) -> pl.Expr:
+    """Such as grid=8, and null where the option is not set."""
+    text = pl.col(column).cast(pl.String)
+    return f"{column.partition('_')[2]}=" + (text.str.strip_suffix(".0") if frame.schema[column].is_float() else text)
+
+
+def label(frame: pl.DataFrame, section: str, among: pl.DataFrame | None = None) -> pl.Expr:
+    """A component's name, with the options in which its rows of `among` differ. Equal labels mean equal settings."""
+    among = frame if among is None else among
+    name = pl.col(section)
+    if section == "model" and among.select(name.n_unique() == _untagged(name).n_unique()).item():
+        name = _untagged(name)
+    options = [column for column in varying(among, options_of(among, section)) if column in frame.columns]
+    counts = among.group_by(section).agg(pl.col(options).n_unique())
+    swept = {column: counts.filter(pl.col(column) > 1)[section].to_list() for column in options}
+    parts = [
+        pl.when(pl.col(section).is_in(names)).then(option_text(frame, column))
+        for column, names in swept.items()
+        if names
+    ]
+    return pl.concat_str([name, *parts], separator=" ", ignore_nulls=True).alias(section)
+
+
+def _untagged(model: pl.Expr) -> pl.Expr:
+    """A timm name without the tag that says which pretrained weights."""
+    return model.str.split(".").list.first()
+
+
+def labelled(frame: pl.DataFrame, among: pl.DataFrame | None = None) -> pl.DataFrame:
+    """With labels in place of the components' names. The option columns stay."""
+    return frame.with_columns(label(frame, section, among) for section in SECTIONS if section in frame.columns)
+
+
+def never_firing(frame: pl.DataFrame) -> pl.Expr:
+    """For a summary: words on the thresholds that no image can pass, or null."""
+    dead = [
+        pl.when(pl.col(column) < pl.col("n")).then(
+            pl.lit(f"{column.removesuffix('can_fire').replace('_', ' ')}never fires")
+            + pl.when(pl.col(column) > 0)
+            .then(pl.format(" in {} of {} seeds", pl.col("n") - pl.col(column), "n"))
+            .otherwise(pl.lit(""))
+        )
+        for column in frame.columns
+        if column.endswith("can_fire")
+    ]
+    return pl.concat_str([pl.lit(None, pl.String), *dead], separator=", ", ignore_nulls=True).replace("", None)
