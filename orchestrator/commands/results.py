@@ -1,0 +1,100 @@
+"""`status`, `query` and `report`."""
+
+import json
+import shutil
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from workers.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.results.folder import RunFolder
+
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run folder such as results/quick, or a folder of runs; a path or URI.")
+]
+
+
+def status(
+    run: RunArgument, as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON a run.")] = False
+) -> None:
+    """Count a run's tasks by stage, and give each failure's cause and log."""
+    from orchestrator.analysis.runs import find_runs
+    from orchestrator.analysis.status import Status
+
+    found = [Status.of(each) for each in find_runs(run)]
+    typer.echo(
+        "\n".join(json.dumps(s.as_json()) for s in found) if as_json else "\n\n".join(s.as_text() for s in found)
+    )
+
+
+def query(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders or folders of runs; paths or URIs.")],
+    sql: Annotated[str, typer.Argument(metavar="SQL", help='Try "SHOW TABLES" and "DESCRIBE detection".')],
+    kind: Annotated[
+        Literal["table", "csv", "markdown", "latex", "parquet"] | None,
+        typer.Option("--format", case_sensitive=False, help="A table by default, or what the ending of --output says."),
+    ] = None,
+    output: Annotated[str | None, typer.Option("--output", "-o", help="A file to write, as a path or URI.")] = None,
+    over_seeds: Annotated[
+        bool, typer.Option("--over-seeds", help="Turn the answer's rows into means over seeds, with 95% intervals.")
+    ] = False,
+) -> None:
+    """Run SQL over the tables of one or several runs. It can read those tables and nothing else."""
+    from orchestrator.analysis.answer import cautions, over_seeds_of, target_of
+    from orchestrator.analysis.export import export, format_of
+    from orchestrator.analysis.results import Results
+    from orchestrator.analysis.sql import explaining
+
+    kind = kind or (format_of(output) if output else "table")
+    if kind == "parquet" and not output and sys.stdout.isatty():
+        raise InputError("Parquet is not text: give --output FILE")
+    results = Results(*runs, warn=False)
+    answer = results.sql(sql)
+    with explaining({}):
+        answer = over_seeds_of(answer) if over_seeds else answer
+        if output:
+            with target_of(output, results).publishing() as draft, draft.open("wb") as file:
+                export(answer, kind, file)
+        else:
+            export(answer, kind, sys.stdout.buffer, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
+            sys.stdout.flush()
+    for caution in cautions(results, sql, answer):
+        typer.echo(caution, err=True)
+
+
+def report(
+    run: RunArgument,
+    output: Annotated[str | None, typer.Option("--output", "-o", help="Write here, not in the run folder.")] = None,
+    figures: Annotated[int, typer.Option(min=0, help="The most figures of each kind.")] = 6,
+) -> None:
+    """Write report.html, and beside it each figure as PDF and PNG and each table as LaTeX and CSV."""
+    from orchestrator.analysis.runs import find_runs
+    from orchestrator.report.publishing import publish
+    from orchestrator.storage.location import Location
+
+    runs = find_runs(run)
+    for each in [each for each in runs if not each.is_search] or runs:
+        target = each.folder.location
+        if output:
+            target = Location.of(output) if len(runs) == 1 else Location.of(output) / each.name
+        typer.echo(f"Report: {publish(each, target, figures)}")
+        if each.caveat:
+            typer.echo(each.caveat, err=True)
+
+
+def report_after_run(folder: "RunFolder") -> None:
+    """The sweep's work is safe by now, so no fault in drawing may pass for a fault in the sweep."""
+    from orchestrator.analysis.runs import Run
+    from orchestrator.report.publishing import refresh
+
+    try:
+        typer.echo(f"Report: {refresh(Run(folder.location.name, folder))}")
+    except Exception as error:
+        typer.echo(
+            f"The tables are saved, but the report could not be written: {type(error).__name__}: {error}\n"
+            f"`patchsweep report {folder.location}` tries again.",
+            err=True,
+        )

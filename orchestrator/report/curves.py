@@ -1,0 +1,149 @@
+"""Figures against one option, with the others held still. Nothing is ever averaged over settings."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from orchestrator.analysis.settings import option_text, options_of, varying
+from orchestrator.analysis.summary import summarise
+from orchestrator.analysis.usual import most_usual
+from orchestrator.report.estimates import heading
+from orchestrator.report.findings import Findings, first_row, groups, telling_first
+from orchestrator.report.parts import Axis, Chart, HeatMap, Lines, Section, Series, batches, in_turn
+
+LINES_IN_A_CHART = 4
+OPTION_AXES = {
+    "defense_drop": "Cells dropped",
+    "defense_grid": "Side of a cell (pixels)",
+    "defense_trials": "Trials",
+    "defense_fpr": "False-positive budget",
+    "defense_tau": "Confidence threshold τ",
+    "defense_patch_size": "Patch side (pixels)",
+}
+BARS = "Bars are 95% intervals."
+
+
+def hold(rows: pl.DataFrame, free: Sequence[str]) -> tuple[pl.DataFrame, str]:
+    """The rows of one setting of the defence's other options, and words that name it.
+
+    It is the setting with the most values of the `free` options and, among those, the nearest to the papers'.
+    """
+    others = [column for column in varying(rows, options_of(rows, "defense")) if column not in free]
+    remark = ""
+    if list(free) == ["defense_grid"] and "defense_drop" in others and _follows(rows, "defense_drop", "defense_grid"):
+        others, remark = [column for column in others if column != "defense_drop"], "The drop count follows the grid. "
+    if not others:
+        return rows, remark
+    choices = rows.group_by(others).agg(points=pl.struct(free).n_unique())
+    widest = choices.filter(pl.col("points") == pl.col("points").max()).drop("points")
+    chosen = widest[most_usual(widest.to_dicts())]
+    words = chosen.select(option_text(chosen, column).alias(column) for column in others).row(0)
+    kept = rows.join(chosen, others, how="semi", nulls_equal=True, maintain_order="left")
+    return kept, f"{remark}At {' '.join(filter(None, words)) or 'the defaults'}. "
+
+
+def _follows(rows: pl.DataFrame, column: str, leader: str) -> bool:
+    return rows.select(column, leader).n_unique() == rows[leader].n_unique()
+
+
+def x_values(option: str) -> pl.Expr:
+    """The paper plots shuffling against the size of a cell."""
+    return pl.col("model_image_size") // pl.col(option) if option == "defense_grid" else pl.col(option)
+
+
+def panels(found: Findings, summary: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, str, str]]:
+    """Rows for one chart, its title, and the column that names its lines: models if there are several, or attacks."""
+    line = "model" if "model" in found.varying_victims else "attack"
+    fixed = [part for part in ("dataset", "attack", "model") if part != line]
+    for panel in groups(telling_first(summary), *(f"the_{part}" for part in fixed)):
+        for batch in batches(groups(panel, f"the_{line}"), LINES_IN_A_CHART):
+            yield pl.concat(batch), found.title(first_row(panel), fixed), f"the_{line}"
+
+
+def series_of(rows: pl.DataFrame, line: str, figures: Sequence[str]) -> list[Series]:
+    """`rows` have an `x` column."""
+    series = []
+    for own in groups(rows, line):
+        for figure in figures:
+            if len(points := own.drop_nulls(["x", figure]).sort("x")):
+                x, y, low, high = (points[name].to_list() for name in ("x", figure, f"{figure}_low", f"{figure}_high"))
+                series.append(Series(own[line][0], x, y, heading(figure), (low, high)))
+    return series
+
+
+def option_axis(option: str, rows: pl.DataFrame) -> Axis:
+    values = rows["x"].drop_nulls().unique().sort().to_list()
+    is_log = values[0] > 0 and (option == "defense_grid" or values[-1] >= 8 * values[0]) and option != "defense_drop"
+    return Axis(OPTION_AXES.get(option) or heading(option.removeprefix("defense_")), is_log=is_log, ticks=values)
+
+
+def option_curves(found: Findings, frame: pl.DataFrame, figures: Sequence[str], y_label: str) -> list[Chart]:
+    """For every defence, a chart against each numeric option that the run sweeps."""
+    summary = found.named(summarise(frame.filter(pl.col("health") != "diverged"), figures))
+    by_option: dict[str, list[list[Chart]]] = {option: [] for option in OPTION_AXES}
+    for own in groups(summary, "defense"):
+        defense = own["defense"][0]
+        for option in varying(own, options_of(own, "defense")):
+            if own.schema[option].is_numeric():
+                charts = _against(found, own.drop_nulls(option), option, figures, defense, y_label)
+                by_option.setdefault(option, []).append(list(charts))
+    return in_turn(in_turn(defenses) for defenses in by_option.values())
+
+
+def _against(
+    found: Findings, summary: pl.DataFrame, option: str, figures: Sequence[str], defense: str, y_label: str
+) -> Iterator[Chart]:
+    for panel, title, line in panels(found, summary):
+        rows, held = hold(panel, [option])
+        rows = rows.with_columns(x=x_values(option))
+        series = series_of(rows, line, figures)
+        if any(len(each.x) > 1 for each in series):
+            title = ": ".join(filter(None, (defense, title)))
+            yield Lines(
+                f"by {option.removeprefix('defense_')} {title}",
+                title,
+                held + BARS,
+                option_axis(option, rows),
+                Axis(y_label, is_percent=True),
+                series,
+            )
+
+
+def _grid_by_drop(found: Findings) -> Iterator[Chart]:
+    detection, free = found.table("detection"), ["defense_grid", "defense_drop"]
+    if not set(free) <= set(detection.columns):
+        return
+    summary = found.named(summarise(detection.drop_nulls([*free, "tnr"]), ["tpr", "tnr"]))
+    for panel in groups(telling_first(summary), "the_dataset", "the_attack", "the_model", "defense"):
+        if len(varying(panel, free)) < 2 or _follows(panel, "defense_drop", "defense_grid"):
+            continue
+        rows, held = hold(panel, free)
+        title = f"{rows['defense'][0]}: {found.title(first_row(rows))}"
+        grids, drops = (rows[column].unique().sort().to_list() for column in free)
+        for figure in ("tpr", "tnr"):
+            cells = {(grid, drop): value for grid, drop, value in rows.select(*free, figure).iter_rows()}
+            if rows[figure].count() > 1:
+                yield HeatMap(
+                    f"grid by drop {figure} {title}",
+                    title,
+                    f"{held}Means over seeds.",
+                    "Cells dropped",
+                    "Grid",
+                    [str(drop) for drop in drops],
+                    [f"{grid}x{grid}" for grid in grids],
+                    [[cells.get((grid, drop)) for drop in drops] for grid in grids],
+                    f"{heading(figure)} (%)",
+                )
+
+
+def options(found: Findings) -> Section:
+    section = Section(
+        "options",
+        "Detection against each option",
+        "The charts against cells dropped and cell size are Figures 4 and 5 of Doan et al. Other swept options are "
+        "held at the values nearest the paper's, whatever they scored.",
+    )
+    if len(detection := found.table("detection")):
+        section.charts = section.first(option_curves(found, detection, ("tpr", "tnr"), "Rate"), found.most)
+        section.charts += section.first(list(_grid_by_drop(found)), found.most)
+    return section

@@ -1,0 +1,80 @@
+"""Tables of means with their intervals."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from orchestrator.analysis.settings import SECTIONS, never_firing, varying
+from orchestrator.analysis.summary import AREAS, RATES, summarise
+from orchestrator.analysis.text_tables import MISSING, TextTable
+from orchestrator.report.findings import Findings
+from orchestrator.report.parts import Table
+
+HEADINGS = {
+    "dataset": "Data set",
+    "defense": "Defence",
+    "n": "Seeds",
+    "tpr": "TPR",
+    "tnr": "TNR",
+    "auroc": "AUROC",
+    "asr": "ASR",
+    "asr_before": "ASR before",
+    "passes_per_image": "Passes",
+    "lead": "Against the winner",
+    "undefended_accuracy": "Undefended accuracy",
+    "clean_alert_rate": "Clean alerts",
+    "attacked_undefended_accuracy": "Attacked: undefended accuracy",
+    "attacked_alert_rate": "Attacked: alerts",
+    "fooled_rate": "Attacked: fooled",
+}
+INTERVALS = (
+    "Rates are in percent. Brackets hold 95% intervals: t over seeds, which share their test images, or Wilson over "
+    "images for a single seed."
+)
+
+
+def heading(column: str) -> str:
+    return HEADINGS.get(column) or column.replace("_", " ").capitalize()
+
+
+def number(figure: str, value: float | None) -> str:
+    if value is None:
+        return MISSING
+    if figure in RATES or figure == "lead":
+        return f"{100 * value:z.1f}"
+    return f"{value:.3f}" if figure in AREAS else f"{value:g}"
+
+
+def _estimate(row: Mapping[str, Any], figure: str) -> str:
+    mean, low, high = (row.get(figure + suffix) for suffix in ("", "_low", "_high"))
+    if low is None or figure == "passes_per_image":
+        return number(figure, mean)
+    return f"{number(figure, mean)} [{number(figure, low)}, {number(figure, high)}]"
+
+
+def estimates_text(rows: pl.DataFrame, names: Sequence[str], figures: Sequence[str]) -> TextTable:
+    """A figure that no row has is left out, and so is an empty note."""
+    figures = [figure for figure in figures if rows[figure].count()]
+    note = ["note"] if "note" in rows.columns and any(rows["note"]) else []
+    lines = [
+        [*(row[name] for name in names), *(_estimate(row, figure) for figure in figures), *(row[n] or "" for n in note)]
+        for row in rows.iter_rows(named=True)
+    ]
+    header = [heading(column.removeprefix("the_")) for column in (*names, *figures, *note)]
+    return TextTable(header, lines, [False] * len(names) + [True] * len(figures) + [False] * len(note))
+
+
+def estimates_table(
+    found: Findings, name: str, title: str, frame: pl.DataFrame, figures: Iterable[str], remarks: Sequence[str] = ()
+) -> Table:
+    """One row for each setting, named only by what varies."""
+    figures = [figure for figure in figures if figure in frame.columns]
+    summary = summarise(frame, figures)
+    rows = found.named(summary).with_columns(note=never_firing(summary))
+    names = [f"the_{section}" for section in SECTIONS if section in rows.columns]
+    is_unwell = (rows["health"] != "ok").any()
+    shown = {*varying(rows, names), names[-1], *(["the_attack"] if is_unwell else [])}
+    seeds = ["n"] if (rows["n"] > 1).any() else []
+    text = estimates_text(rows, [column for column in names if column in shown], [*seeds, *figures])
+    return Table(name, title, text, summary, [*remarks, INTERVALS])
