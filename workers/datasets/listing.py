@@ -20,6 +20,11 @@ SHAPES_LOOKED_AT = 64
 DECODER_VERSION = 1
 
 
+def printable(name: str | Path) -> str:
+    """A file name may hold bytes that are not UTF-8, which no table can store."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 @dataclass(frozen=True)
 class Source(ABC):
     """Reads images by their names, which are relative to `root`."""
@@ -109,8 +114,7 @@ class NamedShard(Shard):
     frame: Frame
 
     def names(self) -> list[str]:
-        # A file name may hold bytes that are not UTF-8, which no table can store.
-        return [os.fsencode(name).decode(errors="backslashreplace") for name in self.split.names]
+        return [printable(name) for name in self.split.names]
 
     def files(self) -> list[Path]:
         return self.source.files(self.split.names)

@@ -25,9 +25,9 @@ def _blaming(name: object) -> Iterator[None]:
         raise InputError(f"cannot read the image {name}: {error}") from error
 
 
-def read_picture(file: Path | IO[bytes], name: object) -> Image.Image:
-    """The image upright and in RGB. Transparency is dropped."""
-    with _blaming(name), Image.open(file) as stored:
+def upright_rgb(stored: Image.Image, name: object) -> Image.Image:
+    """The image turned as its EXIF data says, in 8-bit RGB. Transparency is dropped."""
+    with _blaming(name):
         picture = ImageOps.exif_transpose(stored)
         if picture.mode == "F":
             raise ValueError("its pixels are floating-point numbers of unknown range; save it with 8 or 16 bits")
@@ -38,6 +38,11 @@ def read_picture(file: Path | IO[bytes], name: object) -> Image.Image:
         return picture.convert("RGB")
 
 
+def read_picture(file: Path | IO[bytes], name: object) -> Image.Image:
+    with _blaming(name), Image.open(file) as stored:
+        return upright_rgb(stored, name)
+
+
 def upright_shape(file: Path | IO[bytes], name: object) -> tuple[int, int]:
     """Height and width as `read_picture` gives them, from the header."""
     with _blaming(name), Image.open(file) as stored:
@@ -46,11 +51,11 @@ def upright_shape(file: Path | IO[bytes], name: object) -> tuple[int, int]:
         return stored.size if turned else (stored.height, stored.width)
 
 
-def common_shape(shapes: list[tuple[int, int]]) -> tuple[int, int]:
-    """The shape that small images share, or else a square of the typical shorter side, at most 224."""
+def common_shape(shapes: list[tuple[int, int]], side: int | None = None) -> tuple[int, int]:
+    """The shape that small images share, or else a square: by default of the typical shorter side, at most 224."""
     if len(set(shapes)) == 1 and max(shapes[0]) <= LARGEST_KEPT_SIDE:
         return shapes[0]
-    side = min(median_low(min(shape) for shape in shapes), PHOTO_SIDE)
+    side = side or min(median_low(min(shape) for shape in shapes), PHOTO_SIDE)
     return side, side
 
 

@@ -1,0 +1,74 @@
+"""`clean`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.commands import own_model as own
+from workers.errors import InputError
+
+if TYPE_CHECKING:
+    from workers.images import Images
+
+
+def clean(
+    folder: Annotated[Path, typer.Argument(help="A training set with one subfolder for each class.")],
+    model: own.ModelName = None,
+    weights: own.Weights = None,
+    output: own.Table = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every file, suspect or not.")] = False,
+    cleanser: Annotated[str, typer.Option(help="Any cleanser.")] = "fused",
+    settings: own.Settings = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=0, help="Train on the folder first; by default only without --weights.")
+    ] = None,
+    image_size: own.ImageSize = None,
+    model_options: own.ModelOptions = None,
+    mean: own.Mean = None,
+    std: own.Std = None,
+    size: own.Size = None,
+    crop: own.Crop = None,
+    seed: own.Seed = 0,
+    device: own.Device = None,
+    batch_size: own.BatchSize = None,
+) -> None:
+    """List the files of a training folder that may be poisoned, with reasons. The folder is never changed.
+
+    --weights are those of a model that was trained on this folder. Without them, one is trained first.
+    """
+    from workers.cleansers import CLEANSERS
+    from workers.guard.choices import choose
+    from workers.guard.named_models import choose_device, load_model, train
+    from workers.guard.poison import judge_training_set, training_inputs
+
+    own.check_output(output)
+    if output and output.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{output} lies in the training folder, which is never changed. Choose another --output")
+    chosen = choose(CLEANSERS, "cleanser", cleanser, own.key_values(settings))
+    given = own.key_values(model_options, name=model, weights=weights, image_size=image_size, epochs=epochs)
+    named = own.model_options(({"epochs": 0} if "weights" in given else {}) | given)
+    if not (named.weights or named.epochs):
+        raise InputError("poison shows only in a model that was trained on it: give --weights, or --epochs above 0")
+    inputs = training_inputs(folder)
+    frame = inputs.frame(named.image_size, size, crop)
+    classifier = own.normalised(load_model(named, choose_device(device), inputs.classes, seed), mean, std)
+
+    def chunks(purpose: str) -> Iterator[tuple[list[str], "Images"]]:
+        task = bars.add_task(purpose, total=len(inputs.split))
+        for names, images in inputs.chunks(frame):
+            yield names, images
+            bars.advance(task, len(images))
+
+    if named.epochs:
+        own.say(f"Training {named.name} on {len(inputs.split):,} images; epochs: {named.epochs}.")
+    with own.working() as bars:
+        if named.epochs:
+            decoded, training = (images for _, images in chunks("decoding")), bars.add_task("training", total=None)
+            train(classifier, named, decoded, seed, lambda at, of: bars.update(training, completed=at, total=of))
+        found = judge_training_set(classifier, chunks("judging"), inputs.classes, chosen, seed, batch_size)
+    found = found.sort_by([("suspect", "descending"), ("score", "descending")])
+    suspects = found.filter(found["suspect"])
+    own.emit([found if everything else suspects], output)
+    own.say(f"{len(suspects):,} of {len(found):,} files are suspect.")

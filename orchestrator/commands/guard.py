@@ -1,0 +1,135 @@
+"""`calibrate` and `scan`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.commands import own_model as own
+from workers.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def calibrate(
+    images: Annotated[Path, typer.Argument(help="A folder of clean images that the model was not trained on.")],
+    model: own.ModelName = None,
+    weights: own.Weights = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where the guard goes.")] = Path("guard.safetensors"),
+    defense: Annotated[str, typer.Option(help="Any backdoor detector.")] = "fused",
+    fpr: Annotated[float | None, typer.Option(help="The share of clean images that may be flagged.")] = None,
+    settings: own.Settings = None,
+    calibration_size: Annotated[int | None, typer.Option(help="Images to use; by default up to 1,000.")] = None,
+    image_size: own.ImageSize = None,
+    model_options: own.ModelOptions = None,
+    mean: own.Mean = None,
+    std: own.Std = None,
+    size: own.Size = None,
+    crop: own.Crop = None,
+    seed: own.Seed = 0,
+    device: own.Device = None,
+    batch_size: own.BatchSize = None,
+) -> None:
+    """Make a guard that flags backdoored inputs of your model, from a folder of clean images."""
+    from workers.defenses import DETECTORS
+    from workers.guard.choices import choose
+    from workers.guard.guard import Guard
+    from workers.guard.named_models import choose_device, load_model
+    from workers.guard.output import check_writable
+
+    check_writable(output)
+    if weights and weights.exists() and output.exists() and output.samefile(weights):
+        raise InputError(f"the guard would overwrite the weights in {weights}. Choose another --output")
+    options = own.key_values(settings, fpr=fpr)
+    choose(DETECTORS, "detector", defense, options)
+    named = own.model_options(
+        own.key_values(model_options, name=model, weights=weights, image_size=image_size, epochs=0)
+    )
+    classifier = own.normalised(load_model(named, choose_device(device)), mean, std)
+    with own.working() as bars:
+        bars.add_task("calibrating", total=None)
+        how = {"calibration_size": calibration_size, "size": size, "crop": crop, "seed": seed, "batch_size": batch_size}
+        guard = Guard.calibrate(classifier, images, None, defense, **(options | how))
+    rebuild = named.model_dump(mode="json", exclude={"weights"}, exclude_none=True)
+    guard.settings = guard.settings.model_copy(update={"model_options": rebuild})
+    guard.save(output)
+    accuracy = guard.settings.accuracy
+    labels = "no labels were used" if accuracy is None else f"the model labels {accuracy:.1%} as their folders do"
+    own.say(f"Calibrated {defense} on {guard.settings.calibration_size:,} images; {labels}.")
+    own.say(", ".join(f"{name} {value}" for name, value in guard.describe().items()))
+    own.say(f"Guard: {output}")
+
+
+def scan(
+    images: Annotated[list[Path], typer.Argument(help="Image files and folders.")],
+    guard: Annotated[Path | None, typer.Option(help="A guard that `calibrate` made.")] = None,
+    weights: own.Weights = None,
+    output: own.Table = None,
+    verdicts_only: Annotated[
+        bool, typer.Option("--verdicts-only", help="Stop each image's trials once its flag is settled; no scores.")
+    ] = False,
+    defense: Annotated[
+        str | None, typer.Option(help="A certified defence against patches, in place of a guard.")
+    ] = None,
+    patch_size: Annotated[int | None, typer.Option(help="Side of the patch, in pixels at the model's input.")] = None,
+    certify: Annotated[bool, typer.Option("--certify", help="Also say which labels no patch can change.")] = False,
+    settings: own.Settings = None,
+    model: own.ModelName = None,
+    image_size: own.ImageSize = None,
+    model_options: own.ModelOptions = None,
+    mean: own.Mean = None,
+    std: own.Std = None,
+    size: own.Size = None,
+    crop: own.Crop = None,
+    device: own.Device = None,
+    batch_size: own.BatchSize = None,
+) -> None:
+    """Give each image a label and a verdict, by a guard or by a certified defence."""
+    if (guard is None) == (defense is None):
+        raise InputError("give either --guard, from `patchsweep calibrate`, or --defense with a certified defence")
+    of_certifier = {"patch-size": patch_size, "certify": certify, "set": settings, "size": size, "crop": crop}
+    of_certifier |= {"image-size": image_size, "mean": mean, "std": std}
+    unused = of_certifier if guard else {"verdicts-only": verdicts_only}
+    if given := [flag for flag, value in unused.items() if value]:
+        raise InputError(f"--{given[0]} has no effect with {'--guard, which holds its settings' if guard else defense}")
+
+    from workers.certified import CERTIFIERS
+    from workers.guard.certified import CertifiedGuard
+    from workers.guard.choices import choose
+    from workers.guard.guard import Guard
+    from workers.guard.guard_file import read_guard
+    from workers.guard.inputs import as_inputs
+    from workers.guard.named_models import choose_device, load_model
+
+    own.check_output(output)
+    inputs = as_inputs(images)
+    chosen = own.key_values(model_options, name=model, weights=weights, image_size=image_size, epochs=0)
+    if guard:
+        saved, _ = read_guard(guard)
+        chosen = (saved.model_options or {}) | chosen | {"image_size": saved.input_format.size}
+        chosen["precision"] = saved.precision
+    classifier = own.normalised(load_model(own.model_options(chosen), choose_device(device)), mean, std)
+    scanner: Guard | CertifiedGuard
+    if guard:
+        scanner, mode = Guard.load(guard, classifier), {"verdicts_only": verdicts_only}
+    else:
+        options = own.key_values(settings, patch_size=patch_size)
+        choose(CERTIFIERS, "certified defence", str(defense), options)
+        scanner = CertifiedGuard(classifier, None, str(defense), size=size, crop=crop, **options)
+        mode = {"certify": certify}
+    verdict, raised, before = "flagged" if guard else "alert", [], scanner.model.passes
+
+    def counted(chunks: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
+        for chunk in chunks:
+            raised.append(sum(chunk[verdict].to_pylist()))
+            bars.advance(task, len(chunk))
+            yield chunk
+
+    with own.working(shown=output is not None) as bars:
+        task = bars.add_task("scanning", total=len(inputs.split))
+        own.emit(counted(scanner.stream(inputs, batch_size=batch_size, **mode)), output)
+    count, passes = len(inputs.split), scanner.model.passes - before
+    outcome = "flagged" if guard else "raised an alert"
+    own.say(f"{sum(raised):,} of {count:,} images {outcome}, at {passes / count:.1f} forward passes each.")

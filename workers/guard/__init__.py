@@ -1,0 +1,1 @@
+"""The defences on a user's own model and images, with no sweep around them."""

@@ -1,0 +1,105 @@
+"""Use a module that belongs to the user, and hand it back as it was."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import chain
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from workers.errors import InputError
+from workers.models.catalogue import InputFormat
+from workers.models.classifier import Classifier, evaluating
+from workers.models.options import Precision
+
+
+class _OwnClassifier(Classifier):
+    """Assumes less than a timm model allows: any float type, layers declared in any order, a wrapped output."""
+
+    def __init__(self, network: nn.Module, input_format: InputFormat, precision: str) -> None:
+        super().__init__(network, input_format, precision)
+        floats = (tensor for tensor in chain(network.parameters(), network.buffers()) if tensor.is_floating_point())
+        like = next(floats, self.mean)
+        self.input_type = like.dtype
+        self.mean, self.std = self.mean.to(like.device), self.std.to(like.device)
+        self.layers_run: list[nn.Module] = []
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return super().normalise(pixels).to(self.input_type).contiguous()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        self.passes += len(pixels)
+        with self.autocast():
+            output = self.network(self.normalise(pixels))
+        logits = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
+        if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(pixels) or logits.shape[1] < 2:
+            found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise InputError(f"the model must return logits of shape (images, at least 2 classes), not {found}")
+        return logits.float()
+
+    def find_head(self) -> None:
+        with ExitStack() as hooks:
+            for layer in self.network.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_pre_hook(lambda run, _: self.layers_run.append(run)))
+            count_classes(self)
+
+    def _head(self) -> nn.Module:
+        return self.layers_run[-1]
+
+    def _watching_head(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> tuple[Tensor, Tensor]:
+        if self.layers_run:
+            return super()._watching_head(run, pixels)
+        logits = run(pixels)  # A scripted or functional model shows no layer, so its logits stand in for features.
+        return logits, logits
+
+
+def count_classes(model: Classifier) -> int:
+    size = model.input_format.size
+    with evaluating(model):
+        try:
+            return model(torch.zeros(2, 3, size, size, device=model.device)).shape[1]
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(f"the model cannot take RGB images of {size} px: {error}") from error
+
+
+def as_classifier(model: nn.Module, input_format: InputFormat | None, precision: str = "float32") -> Classifier:
+    if isinstance(model, Classifier):
+        return model
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if input_format is None:
+        raise InputError("say what the model takes: input_format=InputFormat(size, mean, std)")
+    mean, std = (tuple(map(float, values)) for values in (input_format.mean, input_format.std))
+    if input_format.size < 1 or {len(mean), len(std)} - {1, 3} or not all(value > 0 for value in std):
+        raise InputError(f"{input_format} needs a positive size, and 1 or 3 means and positive deviations")
+    if precision not in get_args(Precision):
+        raise InputError(f"precision must be {' or '.join(get_args(Precision))}, not '{precision}'")
+    classifier = _OwnClassifier(model, InputFormat(input_format.size, mean, std, input_format.interpolation), precision)
+    classifier.find_head()
+    return classifier
+
+
+def weights_digest(model: Classifier) -> str:
+    """The same on any device, in any memory layout, and inside DataParallel or torch.compile."""
+    digest = hashlib.sha256()
+    state = {
+        key.removeprefix("module.").removeprefix("_orig_mod."): value
+        for key, value in model.network.state_dict().items()
+        if not key.endswith("num_batches_tracked")
+    }
+    for key, value in sorted(state.items()):
+        if isinstance(value, Tensor) and not value.is_quantized:
+            digest.update(f"{key} {value.dtype} {tuple(value.shape)}".encode())
+            digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy())
+        else:
+            digest.update(f"{key} {value!r}".encode())
+    return digest.hexdigest()
+
+
+def weights_stamp(model: Classifier) -> list[tuple[int, int]]:
+    """Cheap, and changes when an optimiser or `load_state_dict` writes to the weights."""
+    tensors = chain(model.network.parameters(), model.network.buffers())
+    return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]

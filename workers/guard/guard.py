@@ -1,0 +1,156 @@
+"""A backdoor detector calibrated to one model."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from torch import Tensor, nn
+
+from workers.datasets.listing import printable
+from workers.defenses import DETECTORS
+from workers.errors import InputError
+from workers.guard.borrowing import as_classifier, count_classes, weights_digest, weights_stamp
+from workers.guard.calibration import Calibration, draw_clean_images
+from workers.guard.choices import choose
+from workers.guard.early_stopping import gather_until_settled
+from workers.guard.findings import Scanner, findings
+from workers.guard.guard_file import Settings, method_of, read_guard, write_guard
+from workers.guard.inputs import Inputs, Labels, Pictures, as_inputs, labelled_by_folder, training_folder
+from workers.images import Images
+from workers.inference import PLAIN, gather
+from workers.metrics import share
+from workers.models.catalogue import InputFormat
+from workers.models.classifier import Classifier, evaluating
+
+DOUBTFUL_ACCURACY = 0.5
+
+
+def _clean_inputs(clean: Pictures, labels: Labels | None, class_count: int) -> Inputs:
+    inputs = as_inputs(clean)
+    if train := training_folder(inputs):
+        raise InputError(f"a guard needs images that the model was not trained on. Give a folder without {train}")
+    by_folder = labelled_by_folder(inputs)
+    if labels is None and by_folder.classes and len(by_folder.classes) == class_count:
+        return by_folder
+    return inputs.with_labels(labels, class_count)
+
+
+def warn_of_low_accuracy(accuracy: float | None) -> None:
+    if accuracy is not None and accuracy < DOUBTFUL_ACCURACY:
+        advice = "Check its input size and normalisation, and that the labels follow the order of its classes"
+        warnings.warn(f"the model agrees with only {accuracy:.0%} of the labels. {advice}", stacklevel=3)
+
+
+class Guard(Scanner):
+    """Flags the inputs of one model that carry a backdoor trigger. Make it with `calibrate` or `load`."""
+
+    def __init__(self, model: Classifier, settings: Settings, calibration: Calibration) -> None:
+        self.model, self.settings, self.calibration = model, settings, calibration
+        self.detector = choose(DETECTORS, "detector", settings.detector, settings.options)
+        self._checked_stamp: object = None
+
+    @classmethod
+    def calibrate(
+        cls,
+        model: nn.Module,
+        clean: Pictures,
+        input_format: InputFormat | None = None,
+        detector: str = "fused",
+        *,
+        labels: Labels | None = None,
+        calibration_size: int | None = None,
+        size: int | None = None,
+        crop: float | None = None,
+        precision: str = "float32",
+        seed: int = 0,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> "Guard":
+        """Learn from clean images that the model was not trained on. `options`, such as `fpr`, are the detector's."""
+        chosen = choose(DETECTORS, "detector", detector, options)
+        classifier = as_classifier(model, input_format, precision)
+        inputs = _clean_inputs(clean, labels, count_classes(classifier))
+        frame = inputs.frame(classifier.input_format.size, size, crop)
+        images = draw_clean_images(inputs, frame, chosen, calibration_size, seed)
+        with evaluating(classifier):
+            plain = gather(classifier, images, {"plain": PLAIN}, seed, batch_size=batch_size)["plain"]
+            if not plain["margin"].isfinite().all():
+                raise InputError("the model gives NaN or infinite logits for clean images")
+            predictions = plain["label"][:, 0].long()
+            accuracy = share(predictions == images.labels) if inputs.labelled else None
+            warn_of_low_accuracy(accuracy)
+            images = images if inputs.labelled else replace(images, labels=predictions)
+            calibration = Calibration.learn(classifier, images, chosen, seed, batch_size)
+        settings = Settings(
+            detector=detector.lower(),
+            options=chosen.model_dump(mode="json"),
+            method=method_of(chosen),
+            seed=seed,
+            weights_digest=weights_digest(classifier),
+            input_format=classifier.input_format,
+            precision=classifier.precision,
+            frame=frame,
+            calibration_size=len(images),
+            accuracy=accuracy,
+            classes=inputs.classes and tuple(map(printable, inputs.classes)),
+        )
+        guard = cls(classifier, settings, calibration)
+        if unable := [name for name, value in guard.describe().items() if name.endswith("can_fire") and not value]:
+            warnings.warn(f"{unable[0]} is false: clean images leave that threshold no room to flag", stacklevel=2)
+        return guard
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], model: nn.Module) -> "Guard":
+        """The saved guard of this very model. Other weights are refused."""
+        settings, groups = read_guard(Path(path))
+        outdated = InputError(f"{path} was made by another version of {settings.detector}. Calibrate again")
+        try:
+            chosen = choose(DETECTORS, "detector", settings.detector, settings.options)
+        except InputError as error:
+            raise outdated from error
+        if method_of(chosen) != settings.method:
+            raise outdated
+        network = model.network if isinstance(model, Classifier) else model
+        classifier = as_classifier(network, settings.input_format, settings.precision)
+        guard = cls(classifier, settings, Calibration.from_groups(groups, chosen))
+        guard._check_weights()
+        return guard
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_guard(Path(path), self.settings, self.calibration.groups())
+
+    def describe(self) -> dict[str, float | bool]:
+        """The thresholds that were chosen, as in detection.parquet."""
+        return self.detector.describe(self.calibration.learnt)
+
+    def stream(
+        self, images: Pictures, *, verdicts_only: bool = False, batch_size: int | None = None
+    ) -> Iterator[pa.Table]:
+        """With `verdicts_only`, an image's trials stop once its flag is settled, and it gets no score or p-value."""
+        self._check_weights()
+        for names, chunk in as_inputs(images).chunks(self.settings.frame):
+            labels, columns = self._judge(chunk, verdicts_only, batch_size)
+            yield findings(names, labels, self.settings.classes, columns)
+
+    def _judge(self, images: Images, verdicts_only: bool, batch_size: int | None) -> tuple[Tensor, dict[str, Tensor]]:
+        known, seed = self.calibration, self.settings.seed
+        with evaluating(self.model):
+            if verdicts_only:
+                evidence = gather_until_settled(
+                    self.model, images, self.detector, known.learnt, known.filler, seed, known.fitted, batch_size
+                )
+            else:
+                evidence = gather(self.model, images, self.detector.needs(), seed, known.fitted, batch_size)
+        verdicts = self.detector.judge(evidence, known.learnt)
+        graded = {} if verdicts_only else {"score": verdicts.score.double(), "p_value": known.p_values(verdicts)}
+        return evidence["plain"]["label"][:, 0], graded | {"flagged": verdicts.flagged}
+
+    def _check_weights(self) -> None:
+        stamp = weights_stamp(self.model)
+        if stamp != self._checked_stamp and weights_digest(self.model) != self.settings.weights_digest:
+            raise InputError("the guard was calibrated on other weights than this model has. Calibrate again")
+        self._checked_stamp = stamp

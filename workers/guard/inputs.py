@@ -1,0 +1,140 @@
+"""The images that a user hands over: files, folders, PIL images or a tensor."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from workers.datasets.class_folders import file_names, labelled, order_classes, training_images
+from workers.datasets.listing import ImageFiles, Source, Split, cut_into_shards, printable
+from workers.datasets.pictures import SUFFIXES, Frame, common_shape, upright_rgb
+from workers.errors import InputError
+from workers.images import Images
+
+Labels = Sequence[int] | Tensor | np.ndarray
+LARGEST_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class _InMemory(Source):
+    """Images are named by their places."""
+
+    pictures: Sequence[Image.Image] | Tensor
+
+    def files(self, names: Sequence[str]) -> list[Path]:
+        return []
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[int, Image.Image]]:
+        for place, name in enumerate(names):
+            picture = self.pictures[int(name)]
+            if isinstance(picture, Tensor):
+                levels = (picture.float() * 255).round() if picture.is_floating_point() else picture
+                picture = Image.fromarray(levels.to("cpu", torch.uint8).expand(3, -1, -1).permute(1, 2, 0).numpy())
+            yield place, upright_rgb(picture, f"number {name}")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: Source
+    split: Split
+    """Labels are all 0 unless `labelled`."""
+    folder: Path | None = None
+    """Set if one folder was given."""
+    labelled: bool = False
+    classes: tuple[str, ...] | None = None
+    """The names of the class folders, if the labels came from them."""
+
+    def frame(self, model_size: int, size: int | None, crop: float | None) -> Frame:
+        """Small images of one shape are kept as they are, so that they reach the model as they do in a sweep."""
+        if crop is not None and not 0.1 <= crop <= 1:
+            raise InputError(f"crop is the share of the shorter side that is kept, from 0.1 to 1, not {crop}")
+        if size is not None and not 1 <= size <= LARGEST_SIDE:
+            raise InputError(f"size must be from 1 to {LARGEST_SIDE}, not {size}")
+        if size or crop:
+            return Frame((size or model_size, size or model_size), crop)
+        return Frame(common_shape(self.source.some_shapes(self.split.names), model_size))
+
+    def chunks(self, frame: Frame) -> Iterator[tuple[list[str], Images]]:
+        """A few megabytes at a time, with each image's path as the user would write it."""
+        for shard in cut_into_shards(self.source, self.split, frame):
+            yield [printable(self.source.root / name) for name in shard.names()], shard.decode()
+
+    def with_labels(self, labels: Labels | None, class_count: int) -> "Inputs":
+        if labels is None:
+            return self
+        numbers = torch.as_tensor(labels)
+        if numbers.shape != (len(self.split),) or numbers.is_floating_point():
+            raise InputError(f"labels must be {len(self.split)} whole numbers, one for each image")
+        if numbers.min() < 0 or numbers.max() >= class_count:
+            raise InputError(f"labels must be from 0 to {class_count - 1}, since the model has {class_count} classes")
+        return replace(self, split=Split(self.split.names, numbers.long().tolist()), labelled=True, classes=None)
+
+
+Pictures = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray | Sequence[Any] | Inputs
+"""A file or folder, a PIL image, a list of either, or a tensor of shape (images, 3, height, width)."""
+
+
+def _unlabelled(source: Source, names: Sequence[str]) -> Inputs:
+    if not names:
+        raise InputError("no images were given")
+    return Inputs(source, Split(names, [0] * len(names)))
+
+
+def _checked(pixels: Tensor) -> Tensor:
+    pixels = pixels[None] if pixels.ndim == 3 else pixels
+    if pixels.ndim != 4 or pixels.shape[1] not in (1, 3):
+        raise InputError(f"images must have the shape (images, 3, height, width), not {tuple(pixels.shape)}")
+    in_range = pixels.is_floating_point() and (not pixels.numel() or (pixels.min() >= 0 and pixels.max() <= 1))
+    if pixels.dtype != torch.uint8 and not in_range:
+        raise InputError("pixels must be uint8, or floats from 0 to 1. Leave normalisation to the input format")
+    return pixels.detach()
+
+
+def _images_in(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        raise InputError(f"there is no file or folder {folder}")
+    if not (names := file_names(folder)):
+        raise InputError(f"{folder} holds no images ({', '.join(SUFFIXES)})")
+    return names
+
+
+def as_inputs(pictures: Pictures) -> Inputs:
+    """The images in the order given, and a folder's by name. Folders are searched at any depth."""
+    if isinstance(pictures, Inputs):
+        return pictures
+    if isinstance(pictures, Tensor | np.ndarray):
+        pixels = _checked(torch.as_tensor(pictures))
+        return _unlabelled(_InMemory(Path(), pixels), [str(place) for place in range(len(pixels))])
+    items: list[Any] = [pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else list(pictures)
+    if all(isinstance(item, Image.Image) for item in items):
+        return _unlabelled(_InMemory(Path(), items), [str(place) for place in range(len(items))])
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise InputError("give images as paths, as PIL images, or as one tensor of shape (images, 3, height, width)")
+    paths = [Path(item) for item in items]
+    if len(paths) == 1 and paths[0].is_dir():
+        return replace(_unlabelled(ImageFiles(paths[0]), _images_in(paths[0])), folder=paths[0])
+    files = (file for path in paths for file in ([path] if path.is_file() else map(path.joinpath, _images_in(path))))
+    return _unlabelled(ImageFiles(Path()), list(map(str, files)))
+
+
+def training_folder(inputs: Inputs) -> Path | None:
+    """The training folder, if the folder that was given is a whole data set."""
+    train = training_images(inputs.folder) if inputs.folder else None
+    return inputs.source.root / next(iter(train.values()))[0].partition("/")[0] if train else None
+
+
+def labelled_by_folder(inputs: Inputs) -> Inputs:
+    """With labels, if one folder was given and all of its images are in subfolders."""
+    if inputs.folder is None or not all("/" in name for name in inputs.split.names):
+        return inputs
+    by_class: dict[str, list[str]] = {}
+    for name in inputs.split.names:
+        by_class.setdefault(name.partition("/")[0], []).append(name)
+    classes = order_classes(by_class)
+    return replace(inputs, split=labelled(by_class, classes), labelled=True, classes=classes)
