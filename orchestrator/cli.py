@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.commands import jobs, listing, results, search, sweeps
+from orchestrator.commands import clean, guard, jobs, listing, results, search, sweeps
 from workers.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app.command()(sweeps.plan)
 app.command()(results.status)
 app.command()(results.query)
 app.command()(results.report)
+app.command()(guard.calibrate)
+app.command()(guard.scan)
+app.command()(clean.clean)
 app.command("list")(listing.list_components)
 app.command()(jobs.submit)
 app.command()(jobs.attach)

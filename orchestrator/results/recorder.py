@@ -15,7 +15,7 @@ import polars as pl
 
 from orchestrator.execution.ledger import Ledger
 from orchestrator.execution.worker import Outcome
-from orchestrator.graph import content_key
+from orchestrator.graph import STAGES, content_key
 from orchestrator.plan import Plan
 from orchestrator.results.folder import HEARTBEAT_SECONDS, RunFolder
 from orchestrator.results.schema import SCHEMAS
@@ -59,6 +59,7 @@ class Recorder:
         }
         self._stored_seconds = self._earlier_seconds()
         self._logged: set[str] = set()
+        self._keys_by_stage = sorted(plan.graph.tasks, key=lambda key: STAGES.index(plan.graph.tasks[key].stage))
 
     def _earlier_seconds(self) -> dict[str, float]:
         if not (file := self.folder.table_file("tasks")).exists():
@@ -108,7 +109,7 @@ class Recorder:
             self.manifest["tables"] = fingerprint()
 
     def _write_state(self, state: str) -> None:
-        rows = [self._task_row(key) for key in self.plan.graph.tasks]
+        rows = [self._task_row(key) for key in self._keys_by_stage]
         tasks = pl.DataFrame(rows, schema=TASK_SCHEMA, orient="row")
         with self.folder.table_file("tasks").publishing() as draft:
             tasks.with_columns(pl.from_epoch((pl.col("started") * 1000).cast(pl.Int64), "ms")).write_parquet(draft)

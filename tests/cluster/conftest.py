@@ -15,7 +15,7 @@ SECTIONS = {
     "seeds": [0, 1],
     "attacks": [{"name": "blended", "image": "key.png", "alpha": 0.5}],
     "models": [MODEL | {"epochs": 25}],
-    "resources": {"train": {"cpus": 1, "checkpoint_seconds": 0.3}, "score": {"shard_size": 15}},
+    "resources": {"train": {"cpus": 1, "checkpoint_seconds": 0.2}, "score": {"shard_size": 15}},
 }
 
 

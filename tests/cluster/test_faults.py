@@ -22,9 +22,24 @@ def kill_a_worker(lab, study, luck, job):
     luck.choice(wait_for(lambda: [p for node in lab.nodes.values() for p in node.processes(*titles)])).kill()
 
 
+def frozen_past_a_checkpoint(lab, study):
+    """The nodes that are training, with their workers paused, once every one of them has a checkpoint."""
+    workers = {name: found[0] for name, node in lab.nodes.items() if (found := node.processes("ray::train"))}
+    for worker in workers.values():
+        worker.suspend()
+    saved = {info.base_name.removesuffix(".safetensors") for info in study.store.checkpoints.children()}
+    if len({key for key in saved - study.store.stored_keys() if key.startswith("train")}) == len(workers):
+        return workers
+    for worker in workers.values():
+        worker.resume()
+    return {}
+
+
 def lose_a_node_in_training(lab, study, luck, job):
-    wait_for(lambda: len([c for c in study.store.checkpoints.children() if not c.base_name.startswith(".")]) == 2)
-    name = luck.choice(wait_for(lambda: [name for name, node in lab.nodes.items() if node.processes("ray::train")]))
+    workers = wait_for(lambda: frozen_past_a_checkpoint(lab, study))
+    name = luck.choice(sorted(workers))
+    for spared in workers.keys() - {name}:
+        workers[spared].resume()
     lab.nodes.pop(name).power_off()
     study.finish(job)
     resumed = study.table("tasks").filter(pl.col("stage") == "train", pl.col("attempts") > 1)
