@@ -15,5 +15,3 @@ models:
     precision: bfloat16
 defenses:
   - {name: minority_reports, patch_size: 20, tau: [0, 0.5, 0.6, 0.7, 0.8]}
-resources:
-  train: {cpus: 2}
