@@ -6,7 +6,7 @@ x-attack: &attack {attack_steps: 20, attack_locations: 2}
 include:
   - seeds: [1]
     datasets:
-      - {name: cifar10, path: ../../data/cifar10, train_size: 20000, calibration_size: 10, test_size: 60}
+      - {name: cifar10, path: ../../data/cifar10, train_size: 20000, calibration_size: 10, test_size: 40}
     models:
       - {name: vit_tiny_patch16_224.augreg_in21k_ft_in1k, image_size: 128, epochs: 1, cutout: 38, precision: bfloat16}
     defenses:
