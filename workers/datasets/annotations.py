@@ -1,6 +1,7 @@
 """Labels that come from a text file beside the images."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -30,7 +31,7 @@ def table_rows(file: Path, image_columns: Sequence[str], class_column: str) -> I
     lines = _lines(file)
     for header, line in enumerate(lines, start=1):
         for delimiter in ",;\t":
-            titles = [title.lower() for title in _cells(file, line, delimiter)]
+            titles = [re.sub(r"[ _]", "", title.lower()) for title in _cells(file, line, delimiter)]
             images = [titles.index(name.lower()) for name in image_columns if name.lower() in titles]
             if images and class_column.lower() in titles:
                 for number, row in enumerate(lines[header:], start=header + 1):
@@ -43,8 +44,8 @@ def table_rows(file: Path, image_columns: Sequence[str], class_column: str) -> I
 def spaced_rows(file: Path) -> Iterator[Row]:
     """The first two words of each line."""
     for number, line in enumerate(_lines(file), start=1):
-        image, name, *_ = [*line.split(), "", ""]
-        yield number, image.strip('"'), name.strip('"')
+        image, name, *_ = [*re.findall(r'[^\s,;"]+', line), "", ""]
+        yield number, image, name
 
 
 def _stem(name: str) -> str:

@@ -65,9 +65,17 @@ def count_classes(model: Classifier) -> int:
             raise InputError(f"the model cannot take RGB images of {size} px: {error}") from error
 
 
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Replicas and compiled graphs would not show their layers' inputs to a hook."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
+
+
 def as_classifier(model: nn.Module, input_format: InputFormat | None, precision: str = "float32") -> Classifier:
     if isinstance(model, Classifier):
-        return model
+        model, input_format, precision = model.network, model.input_format, model.precision
+    model = _unwrapped(model)
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     if input_format is None:
@@ -83,13 +91,9 @@ def as_classifier(model: nn.Module, input_format: InputFormat | None, precision:
 
 
 def weights_digest(model: Classifier) -> str:
-    """The same on any device, in any memory layout, and inside DataParallel or torch.compile."""
+    """The same on any device and in any memory layout."""
     digest = hashlib.sha256()
-    state = {
-        key.removeprefix("module.").removeprefix("_orig_mod."): value
-        for key, value in model.network.state_dict().items()
-        if not key.endswith("num_batches_tracked")
-    }
+    state = {key: value for key, value in model.network.state_dict().items() if not key.endswith("num_batches_tracked")}
     for key, value in sorted(state.items()):
         if isinstance(value, Tensor) and not value.is_quantized:
             digest.update(f"{key} {value.dtype} {tuple(value.shape)}".encode())

@@ -129,7 +129,7 @@ def test_gtsrb_layouts(tmp_path, layout, given):
     [
         "\ufeff" + KAGGLE.replace("\n", "\r\n"),
         "Test labels,,\n\n" + KAGGLE.replace(",", " , ") + ",,\n",
-        KAGGLE.replace(",", "\t").replace("/", "\\").replace("ClassId", '"classid"'),
+        KAGGLE.replace(",", "\t").replace("/", "\\").replace("ClassId", '"Class id"'),
         KAGGLE.replace(",Test", ".0,Test") + "30,1,Test/absent.png\n",
     ],
 )
@@ -162,7 +162,7 @@ def test_tiny_imagenet_labels_come_from_the_annotations(tmp_path):
     put(tmp_path / "test" / "images" / "test_0.JPEG")
     put(tmp_path / "val" / "images" / "val_0.JPEG", 1)
     put(tmp_path / "val" / "images" / "val_1.JPEG", 0)
-    (tmp_path / "val" / "val_annotations.txt").write_text("val_1.JPEG\tn01440764\t0\nval_0.JPEG\tn02102040\t0\n")
+    (tmp_path / "val" / "val_annotations.txt").write_text("val_1.JPEG\tn01440764\t0\nval_0.JPEG,n02102040,0\n")
     selection = select("tiny_imagenet", tmp_path)
     assert (selection.facts.classes, checked_counts(selection)) == (tuple(WORDNET), (10, 2))
 

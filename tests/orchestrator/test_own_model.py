@@ -1,0 +1,143 @@
+"""`calibrate`, `scan` and `clean`, and their agreement with a sweep and with the manual."""
+
+import io
+import re
+import sys
+
+import polars as pl
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from orchestrator import cli
+from tests.support import MODEL, ROOT, sweep, table
+from tests.workers.datasets.files import names, pixels
+from tests.workers.guard.own import QUICK, Net, contents, noise, predictions, save_all
+from workers.datasets.sample import Sample
+from workers.defenses import DETECTORS
+from workers.guard.calibration import Calibration
+from workers.guard.guard import Guard
+from workers.guard.named_models import load_model
+from workers.models.options import Model
+
+VIT = ("--model", "test_vit", "--weights", "vit.safetensors", "--image-size", "32")
+pytestmark = pytest.mark.filterwarnings("ignore:.*can_fire")
+
+
+def save_vit(file, classes=3, seed=0):
+    torch.manual_seed(seed)
+    save_file(timm.create_model("test_vit", num_classes=classes, img_size=32).state_dict(), file)
+    return file
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    save_vit(tmp_path / "vit.safetensors")
+    save_all(tmp_path / "clean", noise(99, side=32), [0, 1, 2] * 33)
+    save_all(tmp_path / "new", noise(6, seed=1, side=32))
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["patchsweep", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, *capsys.readouterr()
+
+    return invoke
+
+
+def test_a_guard_gives_a_sweeps_verdicts_for_every_detector(tmp_path):
+    sizes, weights = {"calibration_size": 100, "test_size": 20}, save_vit(tmp_path / "vit.safetensors", classes=10)
+    model = MODEL | {"epochs": 0, "weights": str(weights)}
+    defenses = [{"name": name} | QUICK.get(name, {}) for name in DETECTORS]
+    run = sweep(tmp_path, datasets=[{"name": "sample"} | sizes], attacks=None, models=[model], defenses=defenses)
+    selection, classifier = Sample(**sizes).select(), load_model(Model(**model), torch.device("cpu"))
+    clean = selection.shards["calibration"][0].decode()
+    for name in DETECTORS:
+        guard = Guard.calibrate(classifier, clean.pixels(), None, name, **QUICK.get(name, {}))
+        guard.calibration = Calibration.learn(classifier, clean, guard.detector, seed=0)  # In the sweep's order.
+        found, swept = guard.scan(pixels(selection, "test")), table(run, "scores").filter(defense=name)
+        assert swept["image"].to_list() == names(selection, "test")
+        assert found["flagged"].to_pylist() == swept["flagged"].to_list()
+        assert found["score"].to_pylist() == pytest.approx(swept["score"].to_list(), rel=1e-3, abs=1e-4)
+
+
+def test_calibrate_then_scan(command, tmp_path):
+    code, _, said = command("calibrate", "clean", *VIT, "--fpr", "0.3", "--mean", "0.4,0.5,0.6", "--std", "0.2")
+    assert code == 0 and "fused on 99 images" in said and "Warning: the model agrees with only" in said
+    scan = ("scan", "new", "--guard", "guard.safetensors", "--weights")
+    assert command(*scan, "vit.safetensors", "-o", "found.parquet")[0] == 0
+    found = pl.read_parquet("found.parquet")
+    assert found.columns == ["image", "label", "class", "score", "p_value", "flagged"]
+    assert found["flagged"].equals(found["p_value"] <= 0.3)
+    code, printed, said = command(*scan, "vit.safetensors", "--verdicts-only")
+    assert pl.read_csv(io.StringIO(printed)).equals(found.drop("score", "p_value"))
+    assert f"{found['flagged'].sum()} of 6 images flagged" in said
+
+    guard = Guard.load("guard.safetensors", load_model(Model(**MODEL, weights="vit.safetensors"), torch.device("cpu")))
+    assert guard.model.input_format.mean == (0.4, 0.5, 0.6)
+    assert guard.scan("new")["score"].to_pylist() == pytest.approx(found["score"].to_list())
+    code, _, said = command(*scan, str(save_vit(tmp_path / "other.safetensors", seed=1)))
+    assert code == 2 and "other weights" in said
+
+
+def test_scan_with_a_certified_defence(command):
+    defense = ("--defense", "minority_reports", "--patch-size", "4", "--set", "masks=2", "--certify")
+    code, printed, said = command("scan", "new/000.png", "new/001.png", *VIT, *defense)
+    assert code == 0 and "at 5.0 forward passes each" in said
+    assert pl.read_csv(io.StringIO(printed)).columns == ["image", "label", "alert", "certified"]
+
+
+def test_clean_trains_only_without_weights_and_changes_nothing(command, tmp_path):
+    before = contents(tmp_path / "clean")
+    code, printed, said = command("clean", "clean", *VIT)
+    assert code == 0 and "Training" not in said
+    assert f"{len(pl.read_csv(io.StringIO(printed)))} of 99 files are suspect" in said
+    scores = []
+    for epochs in "1", "2":
+        fresh = ("--model", "test_vit", "--image-size", "32", "-m", "pretrained=false", "--epochs", epochs)
+        code, _, said = command("clean", "clean", *fresh, "--all", "-o", "all.csv")
+        assert code == 0 and "Training test_vit on 99 images" in said
+        scores.append(pl.read_csv("all.csv").sort("image")["score"])
+    assert len(scores[0]) == 99 and not scores[0].equals(scores[1])
+    assert contents(tmp_path / "clean") == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("calibrate", "clean"), "--model"),
+        (("calibrate", "clean", *VIT[:4]), "was not trained at 160 px"),
+        (("calibrate", "clean", *VIT, "--fpr", "0.001"), "needs at least"),
+        (("calibrate", "clean", *VIT, "-o", "vit.safetensors"), "overwrite the weights"),
+        (("calibrate", "clean", *VIT, "--set", "seed=1"), "no option 'seed'"),
+        (("calibrate", "clean", *VIT, "--mean", "red"), "numbers between commas"),
+        (("calibrate", "clean", *VIT, "--device", "abacus"), "cannot use the device"),
+        (("calibrate", "clean", "--model", "test_resnet", *VIT[2:]), "lacks the head"),
+        (("scan", "new", *VIT), "either --guard"),
+        (("scan", "new", "--guard", "vit.safetensors", "--certify"), "--certify has no effect"),
+        (("scan", "new", "--guard", "vit.safetensors"), "not a guard"),
+        (("scan", "new", "--guard", "absent", "-o", "found.xlsx"), ".csv or .parquet"),
+        (("clean", "clean", *VIT, "-o", "clean/list.csv"), "never changed"),
+        (("clean", "clean", "--model", "test_vit", "--epochs", "0"), "give --weights"),
+        (("clean", "new", *VIT), "needs labels"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause(command, arguments, message):
+    code, _, said = command(*arguments)
+    assert code == 2 and message in said
+
+
+def test_the_manuals_python_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, images = torch.nn.Sequential(torch.nn.AvgPool2d(2), Net()), noise(120, side=32)
+    for folder in "clean", "train":
+        save_all(tmp_path / folder, images, predictions(model, images))
+    save_all(tmp_path / "incoming", images[:4])
+    scope = {"model": model, "batch": images[:2]}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-model.md").read_text(), re.DOTALL):
+        exec(code, scope)
+    assert [len(scope[name]) for name in ("found", "verdicts", "judged", "decided")] == [4, 2, 120, 4]
+    assert len(pl.read_parquet("found.parquet")) == 4
