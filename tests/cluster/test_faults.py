@@ -79,6 +79,7 @@ FAULTS = (kill_a_worker, lose_a_node_in_training, kill_the_driver, cut_off_the_s
 )
 def test_fault(lab, study, seed, fault):
     job = study.submit()
+    assert job.stdout.readline().startswith("patchsweep-")
     fault(lab, study, random.Random(seed), job)
     output = study.finish(job, 0, 1) if job.returncode is None else ""
     assert "Traceback" not in output
