@@ -4,9 +4,14 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "CertifiedGuard": "workers.guard.certified",
+    "DeclaredField": "workers.models.small_field",
+    "Guard": "workers.guard.guard",
     "InputError": "workers.errors",
+    "InputFormat": "workers.models.catalogue",
     "PartialResultsWarning": "orchestrator.analysis.results",
     "Results": "orchestrator.analysis.results",
+    "find_poison": "workers.guard.poison",
     "rank_settings": "orchestrator.analysis.ranking",
     "summarise": "orchestrator.analysis.summary",
     "run": "patchsweep.sweeps",
