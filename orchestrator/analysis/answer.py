@@ -3,7 +3,7 @@
 import polars as pl
 
 from orchestrator.analysis.results import TABLES, Results
-from orchestrator.analysis.settings import is_option, varying
+from orchestrator.analysis.settings import SECTIONS, options_of, swept_options, varying
 from orchestrator.analysis.sql import mentions
 from orchestrator.analysis.summary import summarise
 from orchestrator.analysis.text_tables import printable
@@ -14,10 +14,13 @@ _WITH_FIGURES = ("models", "detection", "perturbation", "certification", "cleans
 
 
 def over_seeds_of(answer: pl.LazyFrame) -> pl.LazyFrame:
-    """The summary, with only the options that vary."""
+    """The summary, with only the options that tell its rows apart."""
     summary = summarise(answer)
-    options = list(filter(is_option, summary.columns))
-    return summary.drop(set(options) - set(varying(summary, options))).lazy()
+    for section in SECTIONS:
+        options = options_of(summary, section)
+        needed = swept_options(summary, section) if section in summary.columns else varying(summary, options)
+        summary = summary.drop(set(options) - set(needed))
+    return summary.lazy()
 
 
 def cautions(results: Results, sql: str, answer: pl.LazyFrame) -> list[str]:

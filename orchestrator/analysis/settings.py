@@ -25,6 +25,13 @@ def varying(frame: pl.DataFrame, columns: Iterable[str]) -> list[str]:
     return [column for column in columns if frame[column].n_unique() > 1]
 
 
+def swept_options(frame: pl.DataFrame, section: str) -> dict[str, list[str]]:
+    """The options that vary within some component of this section, each with those components' names."""
+    options = varying(frame, options_of(frame, section))
+    counts = frame.group_by(section).agg(pl.col(options).n_unique())
+    return {column: names for column in options if (names := counts.filter(pl.col(column) > 1)[section].to_list())}
+
+
 def without_unused_options(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.drop(column.name for column in frame if is_option(column.name) and column.null_count() == len(frame))
 
@@ -41,13 +48,10 @@ def label(frame: pl.DataFrame, section: str, among: pl.DataFrame | None = None) 
     name = pl.col(section)
     if section == "model" and among.select(name.n_unique() == _untagged(name).n_unique()).item():
         name = _untagged(name)
-    options = [column for column in varying(among, options_of(among, section)) if column in frame.columns]
-    counts = among.group_by(section).agg(pl.col(options).n_unique())
-    swept = {column: counts.filter(pl.col(column) > 1)[section].to_list() for column in options}
     parts = [
         pl.when(pl.col(section).is_in(names)).then(option_text(frame, column))
-        for column, names in swept.items()
-        if names
+        for column, names in swept_options(among, section).items()
+        if column in frame.columns
     ]
     return pl.concat_str([name, *parts], separator=" ", ignore_nulls=True).alias(section)
 

@@ -46,6 +46,8 @@ def _explain(message: str, tables: Mapping[str, pl.LazyFrame | None]) -> str:
         if (name := missing[1].lower()) in tables:
             return f"these runs were saved without {name}.parquet"
         return f"there is no table '{missing[1]}'. {suggest(name, tables)}"
+    if message.startswith("reading files is disabled"):
+        return f"a query can read only the runs' tables, and no other file: {', '.join(tables)}"
     return message.partition("\n\n")[0]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -59,6 +60,8 @@ def query(
             with target_of(output, results).publishing() as draft, draft.open("wb") as file:
                 export(answer, kind, file)
         else:
+            if hasattr(signal, "SIGPIPE"):  # So that `| head` ends it quietly.
+                signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             export(answer, kind, sys.stdout.buffer, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
             sys.stdout.flush()
     for caution in cautions(results, sql, answer):

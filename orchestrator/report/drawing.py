@@ -13,6 +13,7 @@ from matplotlib.axis import Axis as DrawnAxis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
+from rich.cells import cell_len
 
 from orchestrator.report.parts import Axis, Bars, Chart, HeatMap, Histogram, Lines, Series, batches
 from orchestrator.report.style import (
@@ -89,7 +90,7 @@ def _line(axes: Axes, series: Series, index: int, dashes: int, points_aside: flo
         line.set_transform(aside)
         bars.set_transform(aside)
     for x, y, name in zip(series.x, series.y, series.point_names, strict=False):
-        axes.annotate(name, (x, y), (0, 4), textcoords="offset points", ha="center", size=FONT_SIZE - 1.5, color=colour)
+        axes.annotate(name, (x, y), (3, 3), textcoords="offset points", size=FONT_SIZE - 1.5, color=colour)
 
 
 def _lines(chart: Lines) -> Axes:
@@ -105,7 +106,7 @@ def _lines(chart: Lines) -> Axes:
         axes.plot([0, 1], [0, 1], color="#b5bcc7", lw=0.7, ls=":", zorder=1)
     axes.set_xscale("log" if chart.x.is_log else "linear")
     if chart.is_zoomed:
-        axes.margins(0.12)
+        axes.margins(0.14)
     else:
         axes.set_ylim(-0.03, 1.03)
     _scale(axes.xaxis, chart.x)
@@ -164,7 +165,7 @@ def _bars(chart: Bars) -> Axes:
     left = LETTER_WIDTH * max(map(len, chart.values)) + 0.35
     axes = canvas(chart.title, (WIDTH - left - 0.15, 1.3 * LINE_HEIGHT * len(chart.values) + 0.2), left, 0.45)
     bars = axes.barh(list(chart.values), list(chart.values.values()), color=COLOURS[0], height=0.7)
-    axes.bar_label(bars, fmt="{:,.1f}", padding=2)
+    axes.bar_label(bars, fmt="{:,.1f}" if max(chart.values.values()) > 10 else "{:.2f}", padding=2)
     axes.set(xlabel=chart.x_label, ylabel="Stage", xmargin=0.22, yinverted=True)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
     return axes
@@ -177,7 +178,9 @@ def figure_of(chart: Chart) -> Figure:
 
 def draw(chart: Chart) -> Drawing:
     pdf, png = io.BytesIO(), io.BytesIO()
-    with style.context(["default", settings()]), warnings.catch_warnings():
+    # Fonts for wide letters are mostly not TrueType, and matplotlib embeds those validly only as Type 3.
+    fonts = {"pdf.fonttype": 3} if cell_len(words := repr(chart)) > len(words) else {}
+    with style.context(["default", settings(), fonts]), warnings.catch_warnings():
         # A letter that no installed font has is drawn as a box; the page has the name as text.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = figure_of(chart)

@@ -40,8 +40,13 @@ class Findings:
     @cached_property
     def settings(self) -> pl.DataFrame:
         """Every setting in the run, so that a name means the same in all sections."""
-        frames = (self.table(name) for name in RESULT_TABLES if name != "perturbation")
-        parts = [frame.select(setting_columns(frame)).unique(maintain_order=True) for frame in frames if len(frame)]
+        parts = [
+            frame.select(setting_columns(frame, VICTIM if name == "perturbation" else SECTIONS)).unique(
+                maintain_order=True
+            )
+            for name in RESULT_TABLES
+            if len(frame := self.table(name))
+        ]
         return pl.concat(parts, how="diagonal_relaxed") if parts else pl.DataFrame()
 
     @cached_property
@@ -66,7 +71,7 @@ class Findings:
         out of every line and cell of healthy ones."""
         names = {f"the_{part}": label(frame, part, self.settings) for part in SECTIONS if part in frame.columns}
         if "attack" in frame.columns:
-            attack = names["the_attack"].replace("none", "no attack")
+            attack = names["the_attack"].replace("none", "no backdoor")
             illness = pl.when(pl.col("health") != "ok").then("(" + pl.col("health").replace(UNWELL) + ")")
             names["the_attack"] = pl.concat_str(attack, illness, separator=" ", ignore_nulls=True)
         return frame.with_columns(**names)

@@ -37,8 +37,8 @@ def _trade_offs(found: Findings, frame: pl.DataFrame) -> Iterator[Chart]:
         for batch in batches(groups(rows, "line"), MAX_SERIES) if len(rows) > 1 else ():
             yield Lines(
                 f"clean against certified {title}",
-                ": ".join(filter(None, ("Clean against certified", title))),
-                "Means over seeds. Each line runs through the values of τ, and the numbers give them at its ends.",
+                title or "Clean against certified accuracy",
+                "Means over seeds. Each line runs through the values of τ.",
                 Axis("Certified accuracy", is_percent=True),
                 Axis("Clean accuracy", is_percent=True),
                 [_trade_off(own) for own in batch],
@@ -48,7 +48,7 @@ def _trade_offs(found: Findings, frame: pl.DataFrame) -> Iterator[Chart]:
 
 def _trade_off(rows: pl.DataFrame) -> Series:
     taus, ends = rows["defense_tau"], (0, len(rows) - 1)
-    names = [f"{tau:g}" if tau is not None and index in ends else "" for index, tau in enumerate(taus)]
+    names = [f"τ={tau:g}" if tau is not None and index in ends else "" for index, tau in enumerate(taus)]
     certified, clean = rows["certified_accuracy"].to_list(), rows["clean_accuracy"].to_list()
     return Series(rows["line"][0], certified, clean, point_names=names)
 

@@ -135,7 +135,7 @@ def _patchguard_rows(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(pl.col("defense_patch_size") == nearest.over("the_model", "defense"))
     defense = label(rows, "defense", rows.drop("defense_tau", "defense_patch_size", strict=False))
     tau = " (tau=" + pl.col("defense_tau").cast(pl.String) + ")" if "defense_tau" in rows.columns else pl.lit(None)
-    attack = pl.when(pl.col("the_attack") != "no attack").then(", " + pl.col("the_attack"))
+    attack = pl.when(pl.col("the_attack") != "no backdoor").then(", " + pl.col("the_attack"))
     block = pl.concat_str(label(rows, "model"), pl.lit(", "), defense, tau, ignore_nulls=True)
     return rows.with_columns(block=block, down=pl.concat_str(block, attack, ignore_nulls=True), across="the_dataset")
 

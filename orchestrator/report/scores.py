@@ -49,11 +49,11 @@ def _statistics(row: Row) -> list[tuple[str, str, str, str]]:
     return counts or [("threshold", "score", "Score (higher is more suspect)", "flagged above")]
 
 
-def _edges(values: np.ndarray, is_count: bool) -> np.ndarray:
-    if is_count:
-        width = math.ceil((values.max() + 1) / BINS)
-        return np.arange(-0.5, values.max() + width, width)
-    return np.histogram_bin_edges(values, BINS)
+def _edges(row: Row, values: pl.Series) -> np.ndarray:
+    if values.name == "score":
+        return np.histogram_bin_edges(values, BINS)
+    width = math.ceil((row["defense_trials"] + 1) / BINS)
+    return np.arange(-0.5, row["defense_trials"] + width, width)
 
 
 def _histogram(
@@ -63,7 +63,7 @@ def _histogram(
     finite = scores.filter(pl.col(column).is_finite())
     if not len(finite):
         return
-    edges, threshold = _edges(finite[column].to_numpy(), column != "score"), row.get(finding)
+    edges, threshold = _edges(row, finite[column]), row.get(finding)
     sizes = dict(scores["split"].value_counts().iter_rows())
     shares = {
         split: (np.histogram(finite.filter(split=split)[column], edges)[0] / sizes[split]).tolist()

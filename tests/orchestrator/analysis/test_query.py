@@ -80,8 +80,8 @@ def test_a_remote_run_is_read_and_only_the_named_tables_are_fetched(run, tmp_pat
         (" ", "empty"),
         ("-- tidy\nDELETE FROM models", "only reads"),
         ("COPY models TO 'copy.csv'", "only reads"),
-        ("SELECT * FROM read_csv('other.csv')", "file"),
-        ("SELECT * FROM 'other.csv'", ""),
+        ("SELECT * FROM read_csv('other.csv')", "no other file"),
+        ("SELECT * FROM 'other.csv'", "no other file"),
     ],
 )
 def test_a_bad_query_gets_one_short_message_and_touches_nothing(run, command, tmp_path, sql, message):

@@ -4,10 +4,13 @@ import math
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from orchestrator.analysis.runs import find_runs
+from orchestrator.analysis.settings import is_option
 from orchestrator.report import published
-from orchestrator.report.findings import Findings
+from orchestrator.report.findings import RESULT_TABLES, Findings
 from orchestrator.report.page import sections_of
 from orchestrator.report.parts import HeatMap, Histogram, Lines
 from tests.support import table
@@ -131,6 +134,32 @@ def test_runs_with_little_in_them_get_no_empty_section(tmp_path):
         write_run(tmp_path, models=[unattacked], **measured([unattacked]) | {"scores": None, "examples": None})
     )
     assert set(found) == {"defences", "models"} and not found["defences"].charts
+
+
+@settings(max_examples=12)
+@given(st.randoms(use_true_random=True))
+def test_any_part_of_a_run_can_be_reported(real_run, tmp_path_factory, random):
+    tables = {}
+    for name in (*RESULT_TABLES, "scores", "examples"):
+        rows = table(real_run, name)
+        part = "cell" if "cell" in rows.columns else "defense_grid"
+        kept = [value for value in rows[part].unique(maintain_order=True) if random.random() < 0.6]
+        tables[name] = rows.filter(pl.col(part).is_in(kept))
+    found = sections(write_run(tmp_path_factory.mktemp("part"), "running", **tables))
+    assert ("defences" in found, "certified" in found) == (
+        len(tables["detection"]) > 0,
+        len(tables["certification"]) > 0,
+    )
+
+
+def test_a_run_whose_only_model_diverged_is_reported_with_no_chart(real_run, tmp_path):
+    tables = {}
+    for name in RESULT_TABLES[:-1]:
+        rows = table(real_run, name).with_columns(health=pl.lit("diverged"))
+        results = [c.name for c in rows if c.dtype in (pl.Float64, pl.Boolean) and not is_option(c.name)]
+        tables[name] = rows.with_columns(pl.when(False).then(column) for column in results if column != "patch_share")
+    found = sections(write_run(tmp_path, **tables))
+    assert lines_of(found["problems"], "unwell") and not any(section.charts for section in found.values())
 
 
 def test_thousands_of_cells_give_a_bounded_report_with_no_empty_chart(tmp_path):
