@@ -65,11 +65,13 @@ class RayExecutor(Executor):
         self.store, self.readers = store, readers
         self._in_flight: dict[ray.ObjectRef[Outcome], tuple[Task, Resources]] = {}
         self._alive: set[str] = set()
+        self._last_gone: set[str] = set()
         self._lost: list[tuple[str, Outcome]] = []
 
     def capacity(self) -> Capacity:
         nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-        if self._alive - nodes.keys():
+        if gone := self._alive - nodes.keys():
+            self._last_gone = gone
             self._abandon_tasks_outside(set(nodes))
         self._alive = set(nodes)
         return Capacity(list(nodes.values()), _possible_nodes(len(nodes)))
@@ -83,12 +85,14 @@ class RayExecutor(Executor):
 
     def _placement(self, task: Task) -> dict[str, object]:
         if task.reads is None or self.readers is None:
-            return {}
-        allowed = self.readers if task.reads else [ray.get_runtime_context().get_node_id()]
+            # Ray queues like tasks behind one request for a worker, which hangs if it went to a node that died.
+            # Another selector makes them unlike the tasks before.
+            return {"label_selector": {NODE_LABEL: f"!in({','.join(self._last_gone)})"}} if self._last_gone else {}
+        allowed = sorted(self._alive & set(self.readers)) if task.reads else [ray.get_runtime_context().get_node_id()]
         with_cores = [node for node in ray.nodes() if node["NodeID"] in allowed and node["Resources"].get("CPU")]
         selector: dict[str, object] = {"label_selector": {NODE_LABEL: f"in({','.join(allowed)})"}}
         # A head node is often declared with no cores, and may still be the only one that has the files.
-        return selector if any(node["Alive"] for node in with_cores) else selector | {"num_cpus": 0, "num_gpus": 0}
+        return selector if with_cores else selector | {"num_cpus": 0, "num_gpus": 0}
 
     def collect(self, timeout: float) -> list[tuple[str, Outcome]]:
         ended, self._lost = self._lost, []
