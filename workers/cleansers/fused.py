@@ -1,23 +1,90 @@
 """The recommended cleanser."""
 
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field
 from torch import Tensor
 
 from workers.cleansers.base import Cleanser, Suspects
-from workers.defenses.fused import PROBES, signs
+from workers.defenses.stability import NoiseStability, TokenShuffleStability
 from workers.inference import Evidence, Need
 
-DEVIATIONS = 3.5
+LEAST_CLUSTER = 10
+LEAST_STABILITY = 0.5
+"""In deviations above the other classes' images."""
+CLEAN_REACH = 2.5
+"""An image stays if it lies within this many deviations of the clean cluster, towards the poison."""
+REASON = "its class splits in two, and it lies towards the part whose features outlast noise and shuffling"
+
+
+def _robust_deviation(values: Tensor) -> Tensor:
+    return (1.4826 * (values - values.median()).abs().median()).clamp(min=1e-9)
+
+
+@dataclass(frozen=True)
+class Split:
+    position: Tensor
+    """Along the line between the two clusters' means."""
+    upper: Tensor
+
+    @property
+    def gap(self) -> float:
+        """Between the medians, in pooled deviations. Halving one Gaussian gives about 2.2, and a flat spread 3.5."""
+        high, low = self.position[self.upper], self.position[~self.upper]
+        return float((high.median() - low.median()) / ((high.var() + low.var()) / 2).sqrt().clamp(min=1e-9))
+
+
+def split_in_two(features: Tensor) -> Split | None:
+    """2-means, started from the leading principal direction. None if either cluster is too small to judge."""
+    centred = features - features.mean(0)
+    upper = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[0] > 0
+    for _ in range(50):
+        if upper.all() or not upper.any():
+            return None
+        position = centred @ (centred[upper].mean(0) - centred[~upper].mean(0))
+        upper, before = position > (position[upper].mean() + position[~upper].mean()) / 2, upper
+        if torch.equal(upper, before):
+            break
+    return Split(position, upper) if min(upper.sum(), (~upper).sum()) >= LEAST_CLUSTER else None
 
 
 class FusedCleanser(Cleanser):
-    """Remove the images whose signs of a trigger lie far above those of the set's bulk."""
+    """Remove the part of a class that stands apart in feature space and whose features outlast damage.
+
+    Poison reaches its label by the trigger and clean images by their content, so they form two clusters. Noise and
+    shuffling harm content more than triggers, which tells which cluster is which, and spares most natural subclasses.
+    """
+
+    version: ClassVar[int] = 2
+
+    gap: Annotated[float, Field(gt=0)] = 5.0
+    """How many deviations apart a class's two clusters must lie."""
 
     def probes(self) -> dict[str, Need]:
-        return PROBES
+        return {"noise": Need(NoiseStability(), 1), "shuffle": Need(TokenShuffleStability(), 1)}
 
     def suspects(self, evidence: Evidence, labels: Tensor) -> Suspects:
-        centred = signs(evidence) - signs(evidence).median(0).values
-        standard = centred / (1.4826 * centred.abs().median(0).values).clamp(min=1e-6)
-        far = standard > DEVIATIONS
-        reasons = {"its label rests on one small region": far[:, 0], "its label survives shuffling": far[:, 1]}
-        return Suspects(standard.amax(1), far.any(1), reasons)
+        score, removed = torch.zeros(len(labels), dtype=torch.float64), torch.zeros(len(labels), dtype=torch.bool)
+        for label in labels.unique():
+            members = labels == label
+            split = split_in_two(evidence["plain"]["features"][members, 0].double())
+            if split is None or split.gap < self.gap:
+                continue
+            stability = self._stability(evidence, members)
+            upper, lower = stability[split.upper].median(), stability[~split.upper].median()
+            if max(upper, lower) < LEAST_STABILITY:
+                continue
+            position, poison = (split.position, split.upper) if upper > lower else (-split.position, ~split.upper)
+            score[members] = (position - position[~poison].median()) / _robust_deviation(position[~poison])
+            removed[members] = poison | (score[members] > CLEAN_REACH)
+        return Suspects(score, removed, {REASON: removed})
+
+    def _stability(self, evidence: Evidence, members: Tensor) -> Tensor:
+        signs = []
+        for name in self.probes():
+            similarity = evidence[name]["similarity"].double().mean(1)
+            others = similarity[~members]
+            signs.append((similarity[members] - others.median()) / _robust_deviation(others))
+        return torch.stack(signs).mean(0)

@@ -1,0 +1,27 @@
+# `fused`, its ablation and the baselines, against every attack. The figures are in docs/detectors.md.
+#   patchsweep run specs/small/detectors.yaml
+# Cost: 0.9 million forward passes, over half of them STRIP's, on the models of attacks.yaml.
+seeds: [1, 2, 3]
+datasets:
+  - {name: cifar10, path: ../../data/cifar10, train_size: 5000, calibration_size: 400, test_size: 200, split_seed: 1}
+models:
+  - {name: vit_tiny_patch16_224.augreg_in21k_ft_in1k, image_size: 96, epochs: 2, precision: bfloat16}
+attacks:
+  - {name: none}
+  - {name: badnets}
+  - {name: single_pixel}
+  - {name: blended}
+  - {name: sig, rate: 0.05, test_amplitude: 60}
+  - {name: refool, weight: 0.6}
+  - {name: wanet, strength: 4, grid: 16, noise: 4}
+  - {name: adaptive_blend, rate: 0.03}
+defenses:
+  - {name: fused, dropouts: [0, 2], shuffles: [0, 2]}
+  - {name: fused, activations: false}
+  - {name: mahalanobis}
+  - {name: scale_up, per_class: [false, true]}
+  - {name: ibd_psc}
+  - {name: strip}
+exclude:
+  - {defense: strip, seed: [2, 3]}
+  - {defense: strip, attack: none}

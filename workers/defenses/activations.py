@@ -1,0 +1,123 @@
+"""How far an image's inner activations lie from those of clean images of its predicted class."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from workers.defenses.classwise import class_means, rows_of
+from workers.defenses.layers import by_position, inner_layers, intercepting
+from workers.images import Images
+from workers.inference import Batch, Fitted, Need, Probe, Record, measure
+from workers.models.classifier import Classifier
+
+LAYERS = 20
+MOST_REFERENCE_IMAGES = 1000
+MOST_DIRECTIONS = 128
+RIDGE = 0.3
+FOLDS = 5
+TINY = 1e-9
+
+
+def fit_gaussian(vectors: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """Class means and one covariance: per-unit scales, then the leading directions of what is left, with a ridge."""
+    means = class_means(vectors, labels, prior=1.0)
+    residuals = vectors - means[labels]
+    scale = residuals.std(0) + 0.05 * residuals.std(0).mean() + TINY
+    residuals = residuals / scale
+    gram = (residuals @ residuals.T).double()
+    values, mixes = (part[..., -MOST_DIRECTIONS:] for part in torch.linalg.eigh(gram))
+    ridge = RIDGE * gram.trace() / vectors.shape[1] + TINY
+    directions = residuals.T @ (mixes / (values.clamp(min=0) + ridge).sqrt()).float()
+    return {"means": means, "scale": scale, "directions": directions}
+
+
+def log_distance(gaussian: Fitted, vectors: Tensor, labels: Tensor) -> Tensor:
+    """log r'(R'R / ridge + I)^-1 r, by Woodbury's identity, for a scaled residual r and the reference's R."""
+    residuals = (vectors - rows_of(gaussian["means"], labels)) / gaussian["scale"]
+    return (residuals.square().sum(1) - (residuals @ gaussian["directions"]).square().sum(1)).clamp(min=TINY).log()
+
+
+def _out_of_fold(vectors: Tensor, labels: Tensor, predictions: Tensor) -> Tensor:
+    """The reference's distances as new images would get them. Under a fit to themselves they are far too small."""
+    distances = torch.empty(len(vectors))
+    for fold in torch.arange(len(vectors)).tensor_split(FOLDS):
+        others = ~torch.isin(torch.arange(len(vectors)), fold)
+        distances[fold] = log_distance(fit_gaussian(vectors[others], labels[others]), vectors[fold], predictions[fold])
+    return distances
+
+
+def _pool(batch: Batch, layers: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
+    """The logits, and each layer's input reduced over positions in up to three ways, by depth."""
+    pooled: dict[int, dict[str, Tensor]] = {}
+
+    def keep(layer: int, activations: Tensor, channels_first: bool) -> None:
+        values = by_position(activations, len(batch.pixels), channels_first)
+        pooled[layer] = {"mean": values.mean(1, dtype=torch.float32)}
+        if values.shape[1] > 1:
+            pooled[layer]["max"] = values.amax(1).float()
+            if not channels_first:
+                pooled[layer]["first"] = values[:, 0].float().clone()
+
+    with intercepting(batch.model, layers, keep):
+        logits = batch.model(batch.pixels)
+    return logits, {f"{layer}.{way}": values for layer in layers for way, values in pooled[layer].items()}
+
+
+class _Pooled(Probe):
+    layers: tuple[int, ...]
+
+    def needs(self) -> dict[str, Need]:
+        return {}
+
+    def observe(self, batch: Batch, trials: range) -> Record:
+        logits, pooled = _pool(batch, list(self.layers))
+        return {name: values[:, None] for name, values in (pooled | {"label": logits.argmax(1)}).items()}
+
+
+def _bands(standard: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Means over all depths, the first third and the last third."""
+    third = max(1, standard.shape[1] // 3)
+    return standard.mean(1), standard[:, :third].mean(1), standard[:, -third:].mean(1)
+
+
+def _signs(standard: Tensor, slope: Tensor) -> Tensor:
+    overall, early, late = _bands(standard)
+    return torch.stack([overall, late - slope * early], dim=1)
+
+
+class Activations(Probe):
+    """One pass. Records two signs, each with mean 0 and deviation 1 on clean images.
+
+    `distance` is the mean, over up to 20 layers, of the standardised log Mahalanobis distance. `late_distance` is that
+    mean over the last third of the layers, less what the first third predicts: an unusual photograph is far at every
+    depth, and a trigger that looks natural only where the network has recognised it.
+    """
+
+    needs_reference: ClassVar[bool] = True
+    is_random: ClassVar[bool] = False
+
+    def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
+        inner, reference = inner_layers(model), reference[:MOST_REFERENCE_IMAGES]
+        layers = [inner[place] for place in torch.linspace(0, len(inner) - 1, LAYERS).round().long().unique().tolist()]
+        record = measure(model, reference, _Pooled(layers=tuple(layers)), range(1), seed)
+        predictions, fitted, columns = record.pop("label")[:, 0], {"layers": torch.tensor(layers)}, []
+        for name, values in record.items():
+            vectors = values[:, 0].nan_to_num(0, 0, 0)
+            fitted |= {f"{name}.{part}": tensor for part, tensor in fit_gaussian(vectors, reference.labels).items()}
+            columns.append(_out_of_fold(vectors, reference.labels, predictions))
+        distances = torch.stack(columns, dim=1)
+        fitted |= {"centre": distances.mean(0), "spread": distances.std(0).clamp(min=1e-3)}
+        standard = (distances - fitted["centre"]) / fitted["spread"]
+        _, early, late = _bands(standard)
+        fitted["slope"] = (early * late).sum() / (early.square().sum() + 1)
+        return fitted | {"sign_spread": _signs(standard, fitted["slope"]).std(0).clamp(min=1e-3)}
+
+    def observe(self, batch: Batch, trials: range) -> Record:
+        fitted, columns = batch.fitted, []
+        for name, vectors in _pool(batch, fitted["layers"].tolist())[1].items():
+            gaussian = {part: fitted[f"{name}.{part}"] for part in ("means", "scale", "directions")}
+            columns.append(log_distance(gaussian, vectors, batch.predictions[:, 0]))
+        standard = (torch.stack(columns, dim=1) - fitted["centre"]) / fitted["spread"]
+        signs = _signs(standard, fitted["slope"]) / fitted["sign_spread"]
+        return {"distance": signs[:, :1], "late_distance": signs[:, 1:]}

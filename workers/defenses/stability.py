@@ -1,0 +1,73 @@
+"""How little an image's features move when its content is damaged. A trigger outlasts the content."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from workers.defenses.layers import by_position, inner_layers, intercepting
+from workers.defenses.patch_probes import Shuffle
+from workers.images import Images
+from workers.inference import Batch, Probe, Record
+from workers.models.classifier import Classifier
+
+DROPOUT_RATE = 0.1
+NOISE_GRID = 8
+NOISE_RANGE = 0.7
+TOKEN_PIXELS = 16
+
+
+class Stability(Probe):
+    """Records `similarity`: the cosine between the features of the image and of each trial. NaN counts as 1."""
+
+    def features(self, batch: Batch, trial: int) -> Tensor:
+        return batch.model.with_features(self.view(batch, trial))[1]
+
+    def observe(self, batch: Batch, trials: range) -> Record:
+        damaged = torch.stack([self.features(batch, trial) for trial in trials], dim=1)
+        cosine = torch.cosine_similarity(damaged, batch.evidence["plain"]["features"], dim=2)
+        return {"similarity": cosine.nan_to_num(1).clamp(-1, 1)}
+
+
+class ShuffleStability(Stability):
+    grid: int
+
+    def view(self, batch: Batch, trial: int) -> Tensor:
+        return Shuffle(grid=min(self.grid, batch.model.input_format.size)).view(batch, trial)
+
+
+class TokenShuffleStability(Stability):
+    """Cells of about 16 px, a usual ViT token, within which a small trigger tends to stay whole."""
+
+    def view(self, batch: Batch, trial: int) -> Tensor:
+        return Shuffle(grid=max(2, batch.model.input_format.size // TOKEN_PIXELS)).view(batch, trial)
+
+
+class NoiseStability(Stability):
+    """Smooth blotches of colour, which spoil shapes and leave fine detail."""
+
+    def view(self, batch: Batch, trial: int) -> Tensor:
+        coarse = batch.draws.uniform("blotches", 3 * NOISE_GRID**2, trial).view(-1, 3, NOISE_GRID, NOISE_GRID) - 0.5
+        noise = functional.interpolate(coarse, batch.pixels.shape[2:], mode="bicubic")
+        return (batch.pixels + NOISE_RANGE * noise).clamp_(0, 1)
+
+
+class DropoutStability(Stability):
+    """A tenth of the channels that enter each inner layer but the last are dropped, at every position."""
+
+    needs_reference: ClassVar[bool] = True
+
+    def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
+        return {"layers": torch.tensor(inner_layers(model)[:-1], dtype=torch.int64)}
+
+    def features(self, batch: Batch, trial: int) -> Tensor:
+        def drop(layer: int, activations: Tensor, channels_first: bool) -> Tensor:
+            values = by_position(activations, len(batch.pixels), channels_first)
+            kept = batch.draws.uniform(f"dropout{layer}", values.shape[2], trial) >= DROPOUT_RATE
+            values = values * (kept / (1 - DROPOUT_RATE)).to(values.dtype)[:, None]
+            shaped = values.reshape((activations.movedim(1, -1) if channels_first else activations).shape)
+            return shaped.movedim(-1, 1) if channels_first else shaped
+
+        with intercepting(batch.model, batch.fitted["layers"].tolist(), drop):
+            return batch.model.with_features(batch.pixels)[1]
