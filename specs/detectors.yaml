@@ -1,5 +1,6 @@
 # `fused` beside the paper's rule and four baselines, against every attack, and the two cleansers, at the paper's scale.
 #   patchsweep run detectors
+# Cost: 144 models and 54 retrainings, at most 624 million training images, and 517 million forward passes to score.
 # It needs GPUs, downloads its data and has not been run.
 x-study: &study
   seeds: [0, 1, 2]

@@ -1,7 +1,7 @@
-# Every experiment of both papers, at their scale. The included specs share their models, so each is trained once.
+# Every experiment of both papers, and the comparison of detectors. The specs share their models: each is trained once.
 #   patchsweep plan specs/full.yaml
 #   patchsweep run specs/full.yaml
-# Cost: 228 models and 72 retrainings, 940 million training images and 597 million forward passes to score.
+# Cost: 282 models and 126 retrainings, at most 1,281 million training images, and 1,063 million forward passes to score.
 # It needs GPUs and has not been run. The data sets download, except ImageNet: give its `path` in
 # paper/patchguard-table1.yaml, or add `exclude: [{dataset: imagenet}]` here.
 include:
@@ -11,3 +11,4 @@ include:
   - paper/tables-3-4.yaml
   - paper/table-5.yaml
   - paper/patchguard-table1.yaml
+  - detectors.yaml
