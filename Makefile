@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench cluster-test
+.PHONY: demo test lint cluster-test
 
 demo: .venv/installed
 	$(BIN)/patchsweep run specs/quick.yaml

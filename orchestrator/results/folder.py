@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import category
 
 from orchestrator.storage.layout import STORE_NAME, read_versioned
 from orchestrator.storage.location import Location
@@ -15,7 +16,12 @@ HEARTBEAT_SECONDS = 10
 def check_run_name(name: str) -> None:
     if name.lower() in (STORE_NAME, "reference"):
         raise InputError(f"the name '{name}' is reserved in the results folder; choose another with `name`")
-    if name.startswith(".") or "/" in name or "\\" in name or not name.isprintable():
+    if (
+        name.startswith(".")
+        or "/" in name
+        or "\\" in name
+        or any(category(character) in ("Cc", "Cs") for character in name)
+    ):
         raise InputError(f"the name {name!r} must be one folder's name: no slash, control character or leading dot")
     if len(name.encode()) > MAX_NAME_BYTES:
         raise InputError(f"a name may have at most {MAX_NAME_BYTES} bytes")

@@ -3,6 +3,7 @@
 Scalars stay text until an option's type says what they are, so `1e-3` is a number and the class `00123` is not.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
@@ -15,6 +16,9 @@ from workers.errors import InputError, suggest
 MAX_BYTES = 500_000
 MAX_NODES = 200_000
 MAX_DEPTH = 24
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
+_SPACING = re.compile(rb"(?:^|[:,-])(?: |%b)+" % _NO_BREAK_SPACE, re.MULTILINE)
+"""Indents and the gaps after punctuation, where text pasted from a web page has no-break spaces."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,9 @@ def read_document(path: Path, copy: Path | None = None) -> Node:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a spec file may have at most {MAX_BYTES:,} bytes")
     try:
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(
+            _SPACING.sub(lambda found: found[0].replace(_NO_BREAK_SPACE, b" "), content), yaml.SafeLoader
+        )
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(

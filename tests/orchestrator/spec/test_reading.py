@@ -45,6 +45,7 @@ SAME_SPEC = {
     "repeated value": CLEAN.replace("0.001", "[1e-3, 0.001]"),
     "bom": b"\xef\xbb\xbf" + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
+    "no-break spaces": CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "case": CLEAN.replace("badnets", "BadNets").replace("test_vit", "Test_ViT").replace("float32", "Float32"),
     "merge key": CLEAN.replace("- {name: badnets", "- &a {name: badnets").replace(
