@@ -1,5 +1,6 @@
 """IBD-PSC (Hou et al., 2024)."""
 
+from functools import cache
 from typing import Annotated, ClassVar
 
 import timm
@@ -34,6 +35,12 @@ def norm_layers(network: nn.Module) -> list[tuple[str, nn.Module]]:
     if not layers:
         raise InputError("ibd_psc scales normalisation layers, and this model has none")
     return layers
+
+
+@cache
+def _check_has_norms(name: str) -> None:
+    with torch.device("meta"):
+        norm_layers(timm.create_model(name))
 
 
 def amplified(model: Classifier, pixels: Tensor, layers: int, factor: float) -> Tensor:
@@ -89,8 +96,7 @@ class IbdPsc(ConformalDetector):
 
     def check(self, model: Model, facts: Facts) -> None:
         super().check(model, facts)
-        with torch.device("meta"):
-            norm_layers(timm.create_model(model.name))
+        _check_has_norms(model.name)
 
     def score(self, evidence: Evidence, fitted: Fitted) -> tuple[Tensor, dict[str, Tensor]]:
         return evidence["norms"]["probability"].double().mean(1), {}
