@@ -14,6 +14,8 @@ from orchestrator import cli
 from tests.support import MODEL, ROOT, sweep, table
 from tests.workers.datasets.files import names, pixels
 from tests.workers.guard.own import QUICK, Net, contents, noise, predictions, save_all
+from workers.cleansers import CLEANSERS
+from workers.cleansers.base import Cleanser, Suspects
 from workers.datasets.sample import Sample
 from workers.defenses import DETECTORS
 from workers.guard.calibration import Calibration
@@ -90,19 +92,32 @@ def test_scan_with_a_certified_defence(command):
     assert pl.read_csv(io.StringIO(printed)).columns == ["image", "label", "alert", "certified"]
 
 
-def test_clean_trains_only_without_weights_and_changes_nothing(command, tmp_path):
-    before = contents(tmp_path / "clean")
-    code, printed, said = command("clean", "clean", *VIT)
-    assert code == 0 and "Training" not in said
-    assert f"{len(pl.read_csv(io.StringIO(printed)))} of 99 files are suspect" in said
-    scores = []
-    for epochs in "1", "2":
-        fresh = ("--model", "test_vit", "--image-size", "32", "-m", "pretrained=false", "--epochs", epochs)
-        code, _, said = command("clean", "clean", *fresh, "--all", "-o", "all.csv")
-        assert code == 0 and "Training test_vit on 99 images" in said
-        scores.append(pl.read_csv("all.csv").sort("image")["score"])
-    assert len(scores[0]) == 99 and not scores[0].equals(scores[1])
-    assert contents(tmp_path / "clean") == before
+class Misfits(Cleanser):
+    def probes(self):
+        return {}
+
+    def suspects(self, evidence, labels):
+        misfit = evidence["plain"]["label"][:, 0] != labels
+        return Suspects(evidence["plain"]["margin"][:, 0], misfit, {"the model disagrees": misfit})
+
+
+def test_clean_trains_without_weights_and_lists_the_suspects(command, tmp_path, monkeypatch):
+    monkeypatch.setitem(CLEANSERS, "misfits", Misfits)
+    labels = torch.arange(150) % 3
+    images = noise(150, side=32) // 4 + 150 * torch.eye(3, dtype=torch.uint8)[labels, :, None, None]
+    labels[[1, 2, 4]] = 0
+    before = contents(save_all(tmp_path / "train", images, labels))
+    fresh = ("--model", "test_vit", "--image-size", "32", "-m", "pretrained=false", "--cleanser", "misfits")
+    code, printed, said = command("clean", "train", *fresh)
+    assert code == 0 and "Training test_vit on 150 images" in said and "agrees with only" not in said
+    listed = pl.read_csv(io.StringIO(printed))
+    assert set(listed["image"]) == {"train/blue/001.png", "train/blue/002.png", "train/blue/004.png"}
+    assert listed["score"].is_sorted(descending=True) and set(listed["reasons"]) == {"the model disagrees"}
+    assert "3 of 150 files are suspect" in said
+
+    code, _, said = command("clean", "train", *VIT, "--all", "-o", "all.parquet")
+    assert code == 0 and "Training" not in said and len(pl.read_parquet("all.parquet")) == 150
+    assert contents(tmp_path / "train") == before
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.workers.guard.own import FORMAT, Net, noise
+from workers.defenses.fused import Fused
 from workers.defenses.patch_processing import PatchDrop, PatchProcessing, PatchShuffle
 from workers.guard.borrowing import as_classifier
 from workers.guard.calibration import Calibration
@@ -27,6 +28,16 @@ def detectors(draw):
     drop, shuffle = draw(half("drop")) | {"drop": draw(st.integers(1, 10))}, draw(half("shuffle"))
     both = PatchProcessing(**grid, **drop, **shuffle)
     return draw(st.sampled_from([both, PatchDrop(**grid, **drop), PatchShuffle(**grid, **shuffle)]))
+
+
+@settings(max_examples=8)
+@given(st.floats(0.1, 0.9), st.integers(0, 3), st.integers(1, 3), st.booleans(), st.integers(0, 9))
+def test_fused_gives_the_flags_of_all_trials(fpr, dropouts, shuffles, activations, seed):
+    detector = Fused(fpr=fpr, dropouts=dropouts, shuffles=shuffles, activations=activations)
+    known = Calibration.learn(MODEL, CLEAN, detector, seed)
+    whole = gather(MODEL, IMAGES, detector.needs(), seed, known.fitted)
+    partial = gather_until_settled(MODEL, IMAGES, detector, known.learnt, known.filler, seed, known.fitted)
+    assert torch.equal(detector.judge(partial, known.learnt).flagged, detector.judge(whole, known.learnt).flagged)
 
 
 def literal_passes(detector, evidence, learnt, image):

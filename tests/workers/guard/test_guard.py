@@ -89,8 +89,22 @@ class Means(nn.Module):
         return pixels.mean((2, 3))
 
 
+def deeper():
+    model = Net()
+    model.body.extend([nn.Conv2d(4, 6, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(6, 4, 3, padding=1)])
+    return model
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("make", [Wrapped, Means, lambda: Net().double(), lambda: torch.jit.script(Net())])
+@pytest.mark.parametrize("make", [Means, lambda: torch.jit.script(Net())])
+def test_a_module_that_shows_no_layer(make):
+    with pytest.raises(InputError, match="no linear or convolutional layer"):
+        calibrated(make(), noise(100), "fused")
+    guard = calibrated(make(), noise(100), "fused", activations=False, dropouts=0)
+    assert len(set(guard.scan(noise(8, seed=1))["score"].to_pylist())) > 1
+
+
+@pytest.mark.parametrize("make", [Wrapped, deeper, lambda: Net().double(), lambda: Net().bfloat16()])
 def test_unusual_modules(make):
     assert len(set(calibrated(make(), noise(100), "fused").scan(noise(8, seed=1))["score"].to_pylist())) > 1
 
