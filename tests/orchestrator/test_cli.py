@@ -5,26 +5,11 @@ import sys
 import pytest
 
 import patchsweep
-from orchestrator import cli
 from orchestrator.commands.common import bundled_specs
 from orchestrator.spec.cells import subjects_of
 from orchestrator.spec.reading import read_spec
 from orchestrator.stages.training import Train
 from tests.support import ROOT, sweep, write_spec
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
-
-    def invoke(*arguments):
-        monkeypatch.setattr(sys, "argv", ["patchsweep", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, *capsys.readouterr()
-
-    return invoke
 
 
 def test_a_finished_spec_reruns_without_importing_ray(tmp_path):
