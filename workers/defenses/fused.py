@@ -1,4 +1,4 @@
-"""The recommended detector: three signs of a trigger, under one false-positive budget."""
+"""The recommended detector: four signs of a trigger, under one false-positive budget."""
 
 import math
 from typing import Annotated, ClassVar, Self
@@ -14,19 +14,26 @@ from workers.defenses.stability import DropoutStability, ShuffleStability
 from workers.inference import Evidence, Fitted, Need
 
 SHUFFLE_GRID = 16
+WEIGHTS = {"stability": 1.0, "confidence": 1.5}
 Trials = Annotated[int, Field(ge=0, le=1000)]
 
 
 class Fused(ConformalDetector):
     """Flag x when its inner activations are unlike its predicted class's, or its features outlast damage.
 
-    score = log(exp d + exp l + exp((d + l + s) / 2)), where d and l are the `Activations` distances and s is the
-    features' stability under dropout and shuffling. Each has mean 0 and deviation about 1 on clean images. One strong
-    sign is enough, and so are three weak ones together.
+    score = log(exp d + exp l + exp((d + l + s) / 2) + exp((d + l + 1.5 c) / 2)). d and l are the `Activations`
+    distances, s is the features' stability under dropout and shuffling, and c is the logit margin under dropout. Each
+    has mean 0 and deviation about 1 on clean images. One great distance is enough, and so are three weak signs together.
     """
 
-    version: ClassVar[int] = 2
-    statistics: ClassVar[tuple[str, ...]] = (*ConformalDetector.statistics, "distance", "late_distance", "stability")
+    version: ClassVar[int] = 3
+    statistics: ClassVar[tuple[str, ...]] = (
+        *ConformalDetector.statistics,
+        "distance",
+        "late_distance",
+        "stability",
+        "confidence",
+    )
 
     activations: bool = True
     """Use the distances of inner activations, which take one pass."""
@@ -57,35 +64,47 @@ class Fused(ConformalDetector):
             similarity = reference[name]["similarity"].double().mean(1, keepdim=True)
             means = class_means(similarity, predicted, prior=2.0)
             fitted |= {f"{name}.means": means, f"{name}.spread": (similarity - means[predicted]).std().clamp(min=1e-3)}
+        if self.dropouts:
+            margin = reference["dropout"]["margin"].double().mean(1).nan_to_num(0, 0, 0)
+            fitted |= {"margin.mean": margin.mean(), "margin.spread": margin.std().clamp(min=1e-3)}
         return fitted
 
+    def _damage_signs(self, evidence: Evidence, fitted: Fitted) -> dict[str, Tensor]:
+        predicted, signs = evidence["plain"]["label"][:, 0], {}
+        stabilities = [
+            (evidence[name]["similarity"].double().mean(1) - rows_of(fitted[f"{name}.means"], predicted)[:, 0])
+            / fitted[f"{name}.spread"]
+            for name in self._damages()
+        ]
+        if stabilities:
+            signs["stability"] = torch.stack(stabilities).sum(0) / math.sqrt(len(stabilities))
+        if self.dropouts:
+            margin = evidence["dropout"]["margin"].double().mean(1)
+            signs["confidence"] = (margin - fitted["margin.mean"]) / fitted["margin.spread"]
+        return signs
+
     def score(self, evidence: Evidence, fitted: Fitted) -> tuple[Tensor, dict[str, Tensor]]:
-        predicted, damages = evidence["plain"]["label"][:, 0], self._damages()
-        stability = torch.zeros(len(predicted), dtype=torch.float64)
-        for name in damages:
-            centred = evidence[name]["similarity"].double().mean(1) - rows_of(fitted[f"{name}.means"], predicted)[:, 0]
-            stability += centred / fitted[f"{name}.spread"] / math.sqrt(len(damages))
-        signs = {"stability": stability} if damages else {}
+        signs = self._damage_signs(evidence, fitted)
         if not self.activations:
-            return stability, signs
+            return torch.stack(list(signs.values())).logsumexp(0), signs
         distances = {name: evidence["activations"][name][:, 0].double() for name in ("distance", "late_distance")}
-        together = (sum(distances.values()) + stability) / 2
-        return torch.stack([*distances.values(), together]).logsumexp(0), distances | signs
+        both = distances["distance"] + distances["late_distance"]
+        together = [(both + WEIGHTS[name] * sign) / 2 for name, sign in signs.items()]
+        return torch.stack([*distances.values(), *together]).logsumexp(0), distances | signs
 
     def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
-        """The score rises with each similarity, and a similarity lies between -1 and 1."""
+        """The score rises with each margin and similarity, and a similarity lies between -1 and 1."""
         if need == "activations":
             return super().settled(need, evidence, calibration)
         images = len(evidence["plain"]["label"])
 
-        def score_if(rest: float) -> Tensor:
+        def score_if(**rest: float) -> Tensor:
             completed = dict(evidence)
             for name, (_, trials) in self._damages().items():
-                known = evidence[name]["similarity"] if name in evidence else torch.empty(images, 0)
-                completed[name] = {
-                    "similarity": torch.cat([known, torch.full((images, trials - known.shape[1]), rest)], 1)
-                }
+                completed[name] = {key: torch.full((images, trials), value) for key, value in rest.items()}
+                for key in rest if name in evidence else ():
+                    completed[name][key][:, : evidence[name][key].shape[1]] = evidence[name][key]
             return self.score(completed, calibration)[0]
 
-        threshold = self.threshold(calibration)
-        return (score_if(-1.0) > threshold) | (score_if(1.0) <= threshold)
+        lowest, highest = score_if(similarity=-1.0, margin=-math.inf), score_if(similarity=1.0, margin=math.inf)
+        return (lowest > self.threshold(calibration)) | (highest <= self.threshold(calibration))

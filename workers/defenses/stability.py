@@ -9,7 +9,7 @@ from torch.nn import functional
 from workers.defenses.layers import by_position, inner_layers, intercepting
 from workers.defenses.patch_probes import Shuffle
 from workers.images import Images
-from workers.inference import Batch, Probe, Record
+from workers.inference import Batch, Probe, Record, read_logits
 from workers.models.classifier import Classifier
 
 DROPOUT_RATE = 0.1
@@ -19,15 +19,20 @@ TOKEN_PIXELS = 16
 
 
 class Stability(Probe):
-    """Records `similarity`: the cosine between the features of the image and of each trial. NaN counts as 1."""
+    """Records each trial's `margin`, and the cosine `similarity` of its features to the image's. NaN counts as 1."""
 
-    def features(self, batch: Batch, trial: int) -> Tensor:
-        return batch.model.with_features(self.view(batch, trial))[1]
+    def damaged(self, batch: Batch, trial: int) -> tuple[Tensor, Tensor]:
+        """Logits and features."""
+        return batch.model.with_features(self.view(batch, trial))
 
     def observe(self, batch: Batch, trials: range) -> Record:
-        damaged = torch.stack([self.features(batch, trial) for trial in trials], dim=1)
-        cosine = torch.cosine_similarity(damaged, batch.evidence["plain"]["features"], dim=2)
-        return {"similarity": cosine.nan_to_num(1).clamp(-1, 1)}
+        outputs = [self.damaged(batch, trial) for trial in trials]
+        logits, features = (torch.stack(part, dim=1) for part in zip(*outputs, strict=True))
+        cosine = torch.cosine_similarity(features, batch.evidence["plain"]["features"], dim=2)
+        return {
+            "similarity": cosine.nan_to_num(1).clamp(-1, 1),
+            "margin": read_logits(logits, batch.predictions)["margin"],
+        }
 
 
 class ShuffleStability(Stability):
@@ -56,12 +61,13 @@ class NoiseStability(Stability):
 class DropoutStability(Stability):
     """A tenth of the channels that enter each inner layer but the last are dropped, at every position."""
 
+    version: ClassVar[int] = 2
     needs_reference: ClassVar[bool] = True
 
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         return {"layers": torch.tensor(inner_layers(model)[:-1], dtype=torch.int64)}
 
-    def features(self, batch: Batch, trial: int) -> Tensor:
+    def damaged(self, batch: Batch, trial: int) -> tuple[Tensor, Tensor]:
         def drop(layer: int, activations: Tensor, channels_first: bool) -> Tensor:
             values = by_position(activations, len(batch.pixels), channels_first)
             kept = batch.draws.uniform(f"dropout{layer}", values.shape[2], trial) >= DROPOUT_RATE
@@ -70,4 +76,4 @@ class DropoutStability(Stability):
             return shaped.movedim(-1, 1) if channels_first else shaped
 
         with intercepting(batch.model, batch.fitted["layers"].tolist(), drop):
-            return batch.model.with_features(batch.pixels)[1]
+            return batch.model.with_features(batch.pixels)

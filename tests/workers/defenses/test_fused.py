@@ -102,15 +102,17 @@ def synthetic_evidence(count, seed):
     damages = {
         name: {"similarity": torch.rand(count, 2, generator=generator) * 2 - 1} for name in ("dropout", "shuffle")
     }
+    for record in damages.values():
+        record["margin"] = torch.randn(count, 2, generator=generator) * 3
     return {"plain": plain, "activations": distances} | damages
 
 
-@given(st.integers(0, 999))
-def test_a_settled_verdict_stands_whatever_the_remaining_trials_show(seed):
+@given(st.integers(0, 999), st.sampled_from([("dropout", []), ("shuffle", ["dropout"])]))
+def test_a_settled_verdict_stands_whatever_the_remaining_trials_show(seed, step):
     detector, evidence = Fused(fpr=0.3), synthetic_evidence(200, seed)
     calibration = detector.calibrate(synthetic_evidence(100, seed + 1), torch.zeros(100))
-    known = {name: evidence[name] for name in ("plain", "activations")}
-    settled = detector.settled("dropout", known, calibration)
+    known = {name: evidence[name] for name in ("plain", "activations", *step[1])}
+    settled = detector.settled(step[0], known, calibration)
     other = synthetic_evidence(200, seed + 2) | known
     assert 0 < settled.sum() < 200
     assert torch.equal(*(detector.judge(each, calibration).flagged[settled] for each in (evidence, other)))
