@@ -11,13 +11,19 @@ from tests.cluster.lab import DISK, shell, wait_for
 TRAINING_PASSES = 25 * 120
 
 
-def after_some_tasks(study, luck):
+def after_some_tasks(study, luck, job):
     count = luck.randint(1, 25)
-    wait_for(lambda: len(study.store.stored_keys()) >= count)
+    try:
+        wait_for(lambda: job.poll() is not None or len(study.store.stored_keys()) >= count)
+        assert job.poll() is None, "the job ended before its fault"
+    except AssertionError:
+        job.kill()
+        print(job.communicate()[0])
+        raise
 
 
 def kill_a_worker(lab, study, luck, job):
-    after_some_tasks(study, luck)
+    after_some_tasks(study, luck, job)
     titles = ("ray::train", "ray::score")
     luck.choice(wait_for(lambda: [p for node in lab.nodes.values() for p in node.processes(*titles)])).kill()
 
@@ -48,19 +54,19 @@ def lose_a_node_in_training(lab, study, luck, job):
 
 
 def kill_the_driver(lab, study, luck, job):
-    after_some_tasks(study, luck)
+    after_some_tasks(study, luck, job)
     max(lab.head.processes("orchestrator run"), key=lambda process: process.memory_info().rss).kill()
 
 
 def cut_off_the_store(lab, study, luck, job):
-    after_some_tasks(study, luck)
+    after_some_tasks(study, luck, job)
     shell(f"ip link set {lab.s3.link} down")
     time.sleep(luck.uniform(5, 45))
     shell(f"ip link set {lab.s3.link} up")
 
 
 def fill_a_disk(lab, study, luck, job):
-    after_some_tasks(study, luck)
+    after_some_tasks(study, luck, job)
     host = luck.choice([lab.head, *lab.nodes.values()])
     host.shell(f"cat /dev/zero > {DISK}/filler 2>/dev/null || true")
     study.finish(job, 0, 1)

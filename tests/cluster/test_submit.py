@@ -40,6 +40,8 @@ def test_quick_submit_outlives_its_terminal_and_gives_the_local_tables(study):
         study.start("query", f"{study.results}/tiny", "SELECT count(*) FROM models", "--format", "csv")
     )
     assert counted.split()[-1] == "2"
+    assert "finished" in study.finish(study.start("status", f"{study.results}/tiny"))
+    assert (study.store.results / "tiny/report.html").exists()
 
 
 def test_quick_a_wrong_token_is_refused(study):

@@ -23,7 +23,7 @@ class Fused(ConformalDetector):
 
     score = log(exp d + exp l + exp((d + l + s) / 2) + exp((d + l + 1.5 c) / 2)). d and l are the `Activations`
     distances, s is the features' stability under dropout and shuffling, and c is the logit margin under dropout. Each
-    has mean 0 and deviation about 1 on clean images. One great distance is enough, and so are three weak signs together.
+    has mean 0 and deviation about 1 on clean images. One great distance is enough, as are three weak signs together.
     """
 
     version: ClassVar[int] = 3
