@@ -1,0 +1,29 @@
+name: certified-imagenette
+include:
+- seeds: [1]
+  datasets:
+  - {name: imagenette, path: ../../imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 990, split_seed: 0,
+    evaluate_on: test}
+  attacks:
+  - {name: none}
+  models:
+  - {name: vit_small_patch16_224.augreg_in21k_ft_in1k, pretrained: true, image_size: 224, epochs: 1, lr: 5.0e-05, weight_decay: 0.05,
+    batch_size: 16, augment: none, precision: bfloat16, group_cols: 2, masked_window: 2, window_loss: worst}
+  defenses:
+  - name: patchguard_pp
+    patch_size: [32, 64]
+    tau: [0.0, 0.5, 0.6, 0.7, 0.8]
+- seeds: [1]
+  datasets:
+  - {name: imagenette, path: ../../imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 990, split_seed: 0,
+    evaluate_on: test}
+  attacks:
+  - {name: none}
+  models:
+  - {name: vit_small_patch16_224.augreg_in21k_ft_in1k, pretrained: true, image_size: 160, epochs: 1, lr: 5.0e-05, weight_decay: 0.05,
+    batch_size: 16, augment: none, precision: bfloat16, cutout: 50, cutouts: 2}
+  defenses:
+  - name: minority_reports
+    patch_size: 23
+    masks: 5
+    tau: [0.0, 0.5, 0.6, 0.7, 0.8]
