@@ -1,5 +1,6 @@
 """Choose where a run's tasks go, and connect to it. Ray is imported only when it is needed."""
 
+import logging
 import os
 import signal
 from collections.abc import Iterable, Iterator
@@ -78,7 +79,7 @@ def _cluster(venue: Venue) -> Iterator[None]:
         ray.init(
             address=venue.address or "auto",
             log_to_driver=False,
-            logging_level="CRITICAL",
+            logging_level=logging.CRITICAL,
             runtime_env={"env_vars": WORKER_ENVIRONMENT, **code},
         )
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:

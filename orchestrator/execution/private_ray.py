@@ -3,6 +3,7 @@
 Left alone, Ray binds every interface, and asks cloud metadata addresses which cloud it is on.
 """
 
+import logging
 import os
 import secrets
 import sys
@@ -45,7 +46,7 @@ def private_ray(cpus: int | None, worker_environment: dict[str, str]) -> Iterato
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
                 log_to_driver=False,
-                logging_level="CRITICAL",
+                logging_level=logging.CRITICAL,
                 runtime_env={"env_vars": worker_environment | {"HOME": home}},
                 _temp_dir=scratch,
             )

@@ -111,7 +111,9 @@ def _image_columns(
     found: Assessment, evidence: dict[str, dict[str, Record]], names: list[str]
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     for split, records in evidence.items():
-        counted = torch.ones_like(found.labels).bool() if split == "clean" else found.labels != found.targets
+        counted = torch.ones_like(found.labels, dtype=torch.bool)
+        if split == "triggered" and found.targets is not None:
+            counted = found.labels != found.targets
         columns = {"label": found.labels, "prediction": records["plain"]["label"][:, 0], "counted": counted}
         yield split, pl.DataFrame({"image": names}).with_columns(*_series(columns), split=pl.lit(split))
 

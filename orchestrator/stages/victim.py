@@ -97,11 +97,11 @@ class Victim:
         return self.scoring.ask(needs, self.model, images, self.data, self.subject.seed, self.about, stage)
 
     def exam(self) -> Exam:
-        clean, triggered = (
-            images and self.ask({"plain": PLAIN}, images)["plain"] for images in (self.test, self.triggered)
-        )
-        assert clean
-        return Exam(self.model, self.test, self.backdoor, clean, triggered)
+        def plain(images: ImageSet) -> Reading:
+            return self.ask({"plain": PLAIN}, images)["plain"]
+
+        triggered = plain(self.triggered) if self.triggered else None
+        return Exam(self.model, self.test, self.backdoor, plain(self.test), triggered)
 
     def trained_on(self, images: ImageSet) -> "Victim":
         return replace(self, model=trained_model(self.graph, self.start, images, self.about))

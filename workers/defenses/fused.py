@@ -59,7 +59,8 @@ class Fused(ConformalDetector):
         return ({"activations": Need(Activations(), 1)} if self.activations else {}) | self._damages()
 
     def fit(self, reference: Evidence, labels: Tensor) -> dict[str, Tensor]:
-        fitted, predicted = {}, reference["plain"]["label"][:, 0].long()
+        fitted: dict[str, Tensor] = {}
+        predicted = reference["plain"]["label"][:, 0].long()
         for name in self._damages():
             similarity = reference[name]["similarity"].double().mean(1, keepdim=True)
             means = class_means(similarity, predicted, prior=2.0)
