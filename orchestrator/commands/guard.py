@@ -50,8 +50,8 @@ def calibrate(
     classifier = own.normalised(load_model(named, choose_device(device)), mean, std)
     with own.working() as bars:
         bars.add_task("calibrating", total=None)
-        how = {"calibration_size": calibration_size, "size": size, "crop": crop, "seed": seed, "batch_size": batch_size}
-        guard = Guard.calibrate(classifier, images, None, defense, **(options | how))
+        options |= {"calibration_size": calibration_size, "size": size, "crop": crop, "batch_size": batch_size}
+        guard = Guard.calibrate(classifier, images, None, defense, seed=seed, **options)
     rebuild = named.model_dump(mode="json", exclude={"weights"}, exclude_none=True)
     guard.settings = guard.settings.model_copy(update={"model_options": rebuild})
     guard.save(output)
@@ -89,8 +89,8 @@ def scan(
     """Give each image a label and a verdict, by a guard or by a certified defence."""
     if (guard is None) == (defense is None):
         raise InputError("give either --guard, from `patchsweep calibrate`, or --defense with a certified defence")
-    of_certifier = {"patch-size": patch_size, "certify": certify, "set": settings, "size": size, "crop": crop}
-    of_certifier |= {"image-size": image_size, "mean": mean, "std": std}
+    of_certifier: dict[str, object] = {"patch-size": patch_size, "certify": certify, "set": settings, "size": size}
+    of_certifier |= {"crop": crop, "image-size": image_size, "mean": mean, "std": std}
     unused = of_certifier if guard else {"verdicts-only": verdicts_only}
     if given := [flag for flag, value in unused.items() if value]:
         raise InputError(f"--{given[0]} has no effect with {'--guard, which holds its settings' if guard else defense}")

@@ -74,7 +74,7 @@ def _unwrapped(model: nn.Module) -> nn.Module:
 
 def as_classifier(model: nn.Module, input_format: InputFormat | None, precision: str = "float32") -> Classifier:
     if isinstance(model, Classifier):
-        model, input_format, precision = model.network, model.input_format, model.precision
+        return as_classifier(model.network, model.input_format, model.precision)
     model = _unwrapped(model)
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
@@ -97,7 +97,7 @@ def weights_digest(model: Classifier) -> str:
     for key, value in sorted(state.items()):
         if isinstance(value, Tensor) and not value.is_quantized:
             digest.update(f"{key} {value.dtype} {tuple(value.shape)}".encode())
-            digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy())
+            digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         else:
             digest.update(f"{key} {value!r}".encode())
     return digest.hexdigest()

@@ -30,7 +30,7 @@ def findings(
 
 class Scanner(ABC):
     @abstractmethod
-    def stream(self, images: Pictures, **options: Any) -> Iterator[pa.Table]:
+    def stream(self, images: Pictures, *, batch_size: int | None = None) -> Iterator[pa.Table]:
         """The findings for a few megabytes of images at a time."""
 
     def scan(self, images: Pictures, **options: Any) -> pa.Table:
