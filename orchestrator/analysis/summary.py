@@ -42,7 +42,9 @@ def summarise(
     figures = _names(floats if figures is None else figures)
     frame = one_row_per_seed(frame, keys, figures)
     # Under a perturbation, rates are means over trials as well as images, so they are not binomial.
-    counted = {} if "perturbation" in keys else {f: IMAGE_COUNTS[f] for f in figures if IMAGE_COUNTS.get(f) in frame}
+    counted = (
+        {} if "perturbation" in keys else {f: IMAGE_COUNTS[f] for f in figures if IMAGE_COUNTS.get(f, "") in frame}
+    )
     firing = [column for column in frame.columns if column.endswith("can_fire") and column not in (*keys, *figures)]
     groups = frame.group_by(keys, maintain_order=True).agg(
         pl.len().alias("n"),

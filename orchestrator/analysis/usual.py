@@ -18,18 +18,18 @@ USUAL: dict[str, Any] = {
 }
 
 
-def oddness(setting: Mapping[str, Any]) -> float:
+def oddness(setting: Mapping[str, Any], usuals: Mapping[str, Any]) -> float:
     """The sum, over the options that have a usual value, of a relative distance from it between 0 and 1."""
     total = 0.0
-    for column, usual in USUAL.items():
+    for column, usual in usuals.items():
         if (value := setting.get(column)) is not None and value != usual:
-            total += abs(value - usual) / (abs(value) + usual) if isinstance(usual, int | float) else 1
+            total += abs(value - usual) / (abs(value) + abs(usual)) if isinstance(usual, int | float) else 1
     return total
 
 
-def most_usual(settings: Sequence[Mapping[str, Any]]) -> int:
+def most_usual(settings: Sequence[Mapping[str, Any]], usuals: Mapping[str, Any] = USUAL) -> int:
     """The index of the least odd setting. It does not depend on their order."""
-    distances = [oddness(setting) for setting in settings]
+    distances = [oddness(setting, usuals) for setting in settings]
     least = min(distances)
     tied = (index for index, distance in enumerate(distances) if distance == least)
     return min(tied, key=lambda index: repr(sorted(settings[index].items())))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from orchestrator.analysis.settings import setting_columns, varying
+from orchestrator.analysis.settings import label, options_of, setting_columns, varying
 from orchestrator.analysis.summary import MAIN_FIGURES, summarise
 from orchestrator.report.estimates import estimates_table, estimates_text, heading
 from orchestrator.report.findings import Findings, first_row, groups, telling_first
@@ -123,6 +123,9 @@ def comparison(found: Findings) -> Section:
 def _cost_charts(found: Findings, ranking: pl.DataFrame) -> list[Chart]:
     # A mean over other attacks would not be comparable.
     rows = ranking.filter(pl.col("models") == pl.col("models").max())
+    # A switch makes another method, and so another line.
+    amounts = [column for column in options_of(rows, "defense") if rows.schema[column].is_numeric()]
+    rows = rows.with_columns(label(rows, "defense", rows.drop(amounts)))
     points = rows.unique(["defense", "passes_per_image"], keep="first", maintain_order=True).sort("passes_per_image")
     if len(points) < 2:
         return []

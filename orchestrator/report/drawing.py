@@ -125,7 +125,7 @@ def _histogram(chart: Histogram) -> Axes:
     if chart.threshold is not None:
         axes.axvline(chart.threshold, color="black", lw=1.2, ls=":")
     axes.set_xlabel(chart.x_label)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=3))
     _scale(axes.yaxis, Axis("Share of images", is_percent=True))
     return axes
 
@@ -151,13 +151,13 @@ def _heat_map(chart: HeatMap) -> Axes:
     for (row, column), value in np.ndenumerate(values):
         text = "-" if np.isnan(value) else f"{100 * value:.1f}" if chart.is_percent else f"{value:.3f}"
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color="white" if value > dark else "black")
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(len(rows), 0), frame_on=False)
     axes.tick_params(length=0)
     bar = axes.figure.colorbar(mesh, axes.inset_axes((1 + 0.1 / plot[0], 0, 0.1 / plot[0], 1)), label=chart.value_label)
-    bar.set_ticks(factor * np.linspace(chart.least, 1, 3))
+    bar.set_ticks((factor * np.linspace(chart.least, 1, 3)).tolist())
     return axes
 
 

@@ -55,7 +55,8 @@ def _shaped(
     across = rows["across"].unique(maintain_order=True).to_list()
     if len(across) > MAX_COLUMN_GROUPS:
         notes, across = [*notes, f"The first {MAX_COLUMN_GROUPS} of {len(across)} columns."], across[:MAX_COLUMN_GROUPS]
-    rows, lines = rows.filter(pl.col("across").is_in(across)), []
+    rows = rows.filter(pl.col("across").is_in(across))
+    lines: list[list[str]] = []
     for block in groups(rows, "block"):
         for own in groups(block.sort(pl.col("health") != "ok", maintain_order=True), "down"):
             lines += _lines(own, own["down"][0], across, [each for each in sources if not each.is_published])

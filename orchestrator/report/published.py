@@ -14,7 +14,7 @@ PATCH_SHARES = {"imagenette": 0.02, "imagenet": 0.02, "cifar10": 0.024}
 
 
 def _table(families: str, **datasets: str) -> dict[tuple[str, str], Pair]:
-    table = {}
+    table: dict[tuple[str, str], Pair] = {}
     for dataset, line in datasets.items():
         values = [float(value) for value in line.split()]
         pairs = zip(values[::2], values[1::2], strict=True)

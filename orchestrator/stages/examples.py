@@ -14,9 +14,10 @@ import polars as pl
 from PIL import Image
 from torch import Tensor, nn
 
-from orchestrator.analysis.usual import most_usual
+from orchestrator.analysis.usual import USUAL, most_usual
 from orchestrator.execution.worker import Context
 from orchestrator.graph import Job, Output
+from orchestrator.spec.sections import DEFENSE
 from orchestrator.stages.data import ImageSet
 from orchestrator.stages.victim import Victim
 from orchestrator.storage.store import Product
@@ -130,6 +131,11 @@ def _thresholds(victim: Victim) -> list[Output]:
     return [output for output in own if victim.graph.tasks[output.key].stage == "threshold"]
 
 
+def _defaults(defense: str) -> dict[str, Any]:
+    fields = DEFENSE.components[defense].model_fields
+    return USUAL | {f"defense_{option}": field.default for option, field in fields.items() if not field.default_factory}
+
+
 def add_examples(victim: Victim) -> None:
     clean, triggered, classes = victim.test, victim.triggered, victim.data.facts.classes
     model, seed, thresholds = victim.subject.model.options, victim.subject.seed, _thresholds(victim)
@@ -139,6 +145,6 @@ def add_examples(victim: Victim) -> None:
         own = [output for output in thresholds if output.settings[0]["defense"] == defense]
         places = [(output.key, index) for output in own for index in range(len(output.settings))]
         settings = [setting for output in own for setting in output.settings]
-        chosen = most_usual(settings)
+        chosen = most_usual(settings, _defaults(defense))
         job = Mistakes(*places[chosen], clean, triggered, classes)
         victim.add_rows("illustrate", job, (places[chosen], classes), [settings[chosen]])
