@@ -64,10 +64,11 @@ def pooled(local: Tensor) -> Tensor:
     return local.float().mean((2, 3))
 
 
-def _running(values: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """For each boundary between cells, the ends included, the sum before it and the sum after it."""
-    before, after = ((1, 0), (0, 1)) if dim == 3 else ((0, 0, 1, 0), (0, 0, 0, 1))
-    return functional.pad(values, before).cumsum(dim), functional.pad(values, after).flip(dim).cumsum(dim).flip(dim)
+def _running(padded: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """For each boundary between the cells of a map framed in zeros, the sum before it and the sum after it."""
+    boundaries = padded.shape[dim] - 1
+    before, after = padded.narrow(dim, 0, boundaries), padded.narrow(dim, 1, boundaries)
+    return before.cumsum(dim), after.flip(dim).cumsum_(dim).flip(dim)
 
 
 class MaskedLogits:
@@ -78,9 +79,9 @@ class MaskedLogits:
     """
 
     def __init__(self, local: Tensor) -> None:
-        above, below = _running(local.float().contiguous() / local.shape[2:].numel(), 2)
-        self.top_left, self.top_right = _running(above, 3)
-        self.bottom_left, self.bottom_right = _running(below, 3)
+        left, right = _running(functional.pad(local.float().contiguous() / local.shape[2:].numel(), (1, 1, 1, 1)), 3)
+        self.top_left, self.bottom_left = _running(left, 2)
+        self.top_right, self.bottom_right = _running(right, 2)
 
     def __call__(self, rows: int, columns: int) -> Tensor:
         """Of shape (images, classes, the window's top row, its left column)."""
