@@ -1,6 +1,6 @@
 """CPU time per image of PatchGuard++ on BagNet-33, on one thread: whole, and its window analysis alone.
 
-Usage: python benchmarks/patchguard.py IMAGENETTE_FOLDER [IMAGES]
+Usage: python -m benchmarks.patchguard IMAGENETTE_FOLDER [IMAGES]
 """
 
 import sys
