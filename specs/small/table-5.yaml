@@ -1,6 +1,7 @@
 # Table 5 of Doan et al. (2023) in small. The figures are in docs/patch-processing.md.
 #   patchsweep run specs/small/table-5.yaml
 # Cost: 5 models and 6 retrainings on 2,000 images each, and 231,000 forward passes to score.
+# The last cell fails, because it would discard most of the set, so the run exits with status 1.
 x-subset: &subset {train_size: 2000, calibration_size: 400, test_size: 600, split_seed: 1}
 x-recipe: &recipe {image_size: 96, epochs: 2, precision: bfloat16}
 x-vit: &vit {<<: *recipe, name: vit_tiny_patch16_224.augreg_in21k_ft_in1k}
