@@ -16,7 +16,7 @@ from tests.support import COMMAND, MODEL, ROOT, assert_same_tables, computed, sw
 
 SECTIONS = {
     "seeds": [0, 1],
-    "models": [MODEL | {"epochs": 12}],
+    "models": [MODEL | {"epochs": 30}],
     "resources": {"train": {"cpus": 1, "checkpoint_seconds": 0.1}},
 }
 NO_ROUTE_OUT = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -57,10 +57,11 @@ def test_stopped_and_killed_runs_finish_the_same_and_leave_no_process(tmp_path, 
     store = tmp_path / "results/store"
     moments = [(signal.SIGINT, "checkpoints/train-*", 130), (signal.SIGKILL, "entries/record-*", -signal.SIGKILL)]
     for stop, sign, status in moments:
+        before = set(store.glob(sign))
         run = subprocess.Popen(
             run_command(tmp_path), cwd=ROOT, stderr=subprocess.PIPE, text=True, start_new_session=True
         )
-        wait_for(lambda sign=sign: list(store.glob(sign)), run)
+        wait_for(lambda sign=sign, before=before: set(store.glob(sign)) - before, run)
         family = psutil.Process(run.pid).children(recursive=True)
         assert any(process.name() == "raylet" for process in family)
         (os.killpg if stop == signal.SIGINT else os.kill)(run.pid, stop)
