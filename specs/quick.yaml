@@ -1,6 +1,6 @@
 # The demo: a pretrained ViT-Ti on the embedded Fashion-MNIST subset, with the paper's rule beside `fused`.
 #   patchsweep run quick
-# Cost: about 3 minutes on 2 cores, and a 23 MB download of weights the first time.
+# Cost: 88,000 passes, a few minutes on 2 cores, and a 23 MB download of weights the first time.
 datasets:
   - {name: sample, train_size: 3000, calibration_size: 300, test_size: 200}
 attacks:
