@@ -2,7 +2,7 @@ name: certified-attack
 include:
 - seeds: [1]
   datasets:
-  - {name: cifar10, path: ../../cifar10, train_size: 20000, calibration_size: 10, test_size: 40, split_seed: 0, evaluate_on: test}
+  - {name: cifar10, path: ../../../data/cifar10, train_size: 20000, calibration_size: 10, test_size: 40, split_seed: 0, evaluate_on: test}
   attacks:
   - {name: none}
   models:
@@ -18,7 +18,7 @@ include:
   - {name: patchcleanser, patch_size: 20, attack_steps: 20, attack_locations: 2, masks: 4}
 - seeds: [1]
   datasets:
-  - {name: imagenette, path: ../../imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 20, split_seed: 0,
+  - {name: imagenette, path: ../../../data/imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 20, split_seed: 0,
     evaluate_on: test}
   attacks:
   - {name: none}

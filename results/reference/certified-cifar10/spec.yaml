@@ -2,7 +2,7 @@ name: certified-cifar10
 include:
 - seeds: [1]
   datasets:
-  - {name: cifar10, path: ../../cifar10, train_size: 20000, calibration_size: 10, test_size: 1000, split_seed: 0, evaluate_on: test}
+  - {name: cifar10, path: ../../../data/cifar10, train_size: 20000, calibration_size: 10, test_size: 1000, split_seed: 0, evaluate_on: test}
   attacks:
   - {name: none}
   models:
@@ -15,7 +15,7 @@ include:
     tau: [0.0, 0.5, 0.6, 0.7, 0.8]
 - seeds: [1]
   datasets:
-  - {name: cifar10, path: ../../cifar10, train_size: 15000, calibration_size: 10, test_size: 500, split_seed: 0, evaluate_on: test}
+  - {name: cifar10, path: ../../../data/cifar10, train_size: 15000, calibration_size: 10, test_size: 500, split_seed: 0, evaluate_on: test}
   attacks:
   - {name: none}
   models:

@@ -2,7 +2,7 @@ name: certified-imagenette
 include:
 - seeds: [1]
   datasets:
-  - {name: imagenette, path: ../../imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 990, split_seed: 0,
+  - {name: imagenette, path: ../../../data/imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 990, split_seed: 0,
     evaluate_on: test}
   attacks:
   - {name: none}
@@ -15,7 +15,7 @@ include:
     tau: [0.0, 0.5, 0.6, 0.7, 0.8]
 - seeds: [1]
   datasets:
-  - {name: imagenette, path: ../../imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 990, split_seed: 0,
+  - {name: imagenette, path: ../../../data/imagenette2-160, train_size: 2500, calibration_size: 10, test_size: 990, split_seed: 0,
     evaluate_on: test}
   attacks:
   - {name: none}
