@@ -64,17 +64,16 @@ class RayExecutor(Executor):
         """`readers` are the ids of the nodes that see the user's data; None stands for all."""
         self.store, self.readers = store, readers
         self._in_flight: dict[ray.ObjectRef[Outcome], tuple[Task, Resources]] = {}
-        self._alive: set[str] = set()
+        self._nodes: dict[str, Amounts] = {}
         self._last_gone: set[str] = set()
         self._lost: list[tuple[str, Outcome]] = []
 
     def capacity(self) -> Capacity:
-        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-        if gone := self._alive - nodes.keys():
+        before, self._nodes = self._nodes, {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        if gone := before.keys() - self._nodes.keys():
             self._last_gone = gone
-            self._abandon_tasks_outside(set(nodes))
-        self._alive = set(nodes)
-        return Capacity(list(nodes.values()), _possible_nodes(len(nodes)))
+            self._abandon_stranded_tasks()
+        return Capacity(list(self._nodes.values()), _possible_nodes(len(self._nodes)))
 
     def submit(self, task: Task, resources: Resources) -> None:
         options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
@@ -88,8 +87,8 @@ class RayExecutor(Executor):
             # Ray queues like tasks behind one request for a worker, which hangs if it went to a node that died.
             # Another selector makes them unlike the tasks before.
             return {"label_selector": {NODE_LABEL: f"!in({','.join(self._last_gone)})"}} if self._last_gone else {}
-        allowed = sorted(self._alive & set(self.readers)) if task.reads else [ray.get_runtime_context().get_node_id()]
-        with_cores = [node for node in ray.nodes() if node["NodeID"] in allowed and node["Resources"].get("CPU")]
+        allowed = sorted(self._nodes.keys() & self.readers) if task.reads else [ray.get_runtime_context().get_node_id()]
+        with_cores = any(self._nodes.get(node, {}).get("CPU") for node in allowed)
         selector: dict[str, object] = {"label_selector": {NODE_LABEL: f"in({','.join(allowed)})"}}
         # A head node is often declared with no cores, and may still be the only one that has the files.
         return selector if with_cores else selector | {"num_cpus": 0, "num_gpus": 0}
@@ -106,11 +105,11 @@ class RayExecutor(Executor):
             internal_kv._internal_kv_del(_note_name(key))
         return ended
 
-    def _abandon_tasks_outside(self, alive: set[str]) -> None:
+    def _abandon_stranded_tasks(self) -> None:
         """A task on a node that lost power stays pending in Ray for minutes, until its connection times out."""
         for reference, (task, resources) in list(self._in_flight.items()):
             node, _ = _read_note(task.key)
-            if node not in alive:
+            if node not in self._nodes:
                 ray.cancel(reference)
                 del self._in_flight[reference]
                 if node:
