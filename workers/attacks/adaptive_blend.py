@@ -6,10 +6,9 @@ import torch
 from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 
-from workers.attacks.base import Role, Trigger
+from workers.attacks.base import Role, Trigger, check_grid
 from workers.attacks.blended import Blended, Opacity
 from workers.attacks.pictures import overlay
-from workers.errors import InputError
 from workers.options import Count, Facts, Fraction
 from workers.randomness import Draws
 
@@ -47,8 +46,7 @@ class AdaptiveBlend(Blended):
 
     def check(self, facts: Facts) -> None:
         super().check(facts)
-        if self.grid > min(facts.shape):
-            raise InputError(f"grid {self.grid} is finer than the {facts.shape[0]}x{facts.shape[1]} images")
+        check_grid(self.grid, facts)
 
     def stamp(self, pixels: Tensor, trigger: Trigger, draws: Draws, role: Role) -> Tensor:
         if role == Role.TEST:

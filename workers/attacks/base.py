@@ -26,6 +26,11 @@ class Role(IntEnum):
     """An image that the attacker submits to the trained model."""
 
 
+def check_grid(grid: int, facts: Facts) -> None:
+    if grid > min(facts.shape):
+        raise InputError(f"grid {grid} is finer than the {facts.shape[0]}x{facts.shape[1]} images")
+
+
 class NoAttack(Options):
     """The training set as it is."""
 

@@ -7,8 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from workers.attacks.base import Attack, Role, Trigger
-from workers.errors import InputError
+from workers.attacks.base import Attack, Role, Trigger, check_grid
 from workers.images import Images
 from workers.options import Facts
 from workers.randomness import Draws
@@ -36,8 +35,7 @@ class WaNet(Attack):
 
     def check(self, facts: Facts) -> None:
         super().check(facts)
-        if self.grid > min(facts.shape):
-            raise InputError(f"grid {self.grid} is finer than the {facts.shape[0]}x{facts.shape[1]} images")
+        check_grid(self.grid, facts)
 
     def design(self, train: Images, seed: int) -> Trigger:
         height, width = train.shape
