@@ -21,7 +21,7 @@ class Resources(Options):
     batch_size: Count | None = None
     """Images in an inference batch; by default what suits the device and the image size."""
     shard_size: Count | None = None
-    """Images in a scoring task; by default an eighth of the set, from 250 to 5,000."""
+    """Images in a scoring task; by default an eighth of the set, from 250 to 5,000, or fewer for dear probes."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
     """Time between a training's checkpoints."""
 
