@@ -75,9 +75,7 @@ def normalised(classifier: "Classifier", mean: str | None, std: str | None) -> "
         }
     except ValueError as error:
         raise InputError(f"--mean and --std take numbers between commas: {error}") from error
-    if not given:
-        return classifier
-    return as_classifier(classifier.network, replace(classifier.input_format, **given), classifier.precision)
+    return as_classifier(classifier, replace(classifier.input_format, **given)) if given else classifier
 
 
 def check_output(output: Path | None) -> None:

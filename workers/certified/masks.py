@@ -38,7 +38,7 @@ class MaskSet:
     def predict(self, pixels: Tensor, views: Tensor) -> Record:
         """Each row of `views` is an image's number, then those of the masks that it wears together."""
         records = [
-            read_views(self.model(self.apply(pixels[part[:, 0]], part[:, 1:])), self.model.arithmetic)
+            read_views(self.model.logits_only(self.apply(pixels[part[:, 0]], part[:, 1:])), self.model.arithmetic)
             for part in views.split(default_batch_size(self.model))
         ]
         return join(records, dim=0)

@@ -13,6 +13,7 @@ from workers.errors import InputError
 from workers.models.catalogue import InputFormat
 from workers.models.classifier import Classifier, evaluating
 from workers.models.options import Precision
+from workers.models.shortcuts import whole
 
 
 class _OwnClassifier(Classifier):
@@ -30,9 +31,7 @@ class _OwnClassifier(Classifier):
         return super().normalise(pixels).to(self.input_type).contiguous()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        self.passes += len(pixels)
-        with self.autocast():
-            output = self.network(self.normalise(pixels))
+        output = self._run(whole, pixels)
         logits = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
         if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(pixels) or logits.shape[1] < 2:
             found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
@@ -72,10 +71,13 @@ def _unwrapped(model: nn.Module) -> nn.Module:
     return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
 
 
-def as_classifier(model: nn.Module, input_format: InputFormat | None, precision: str = "float32") -> Classifier:
+def as_classifier(model: nn.Module, input_format: InputFormat | None, precision: str | None = None) -> Classifier:
+    """A `Classifier` keeps its own format and precision, unless others are given."""
+    shortcut = None
     if isinstance(model, Classifier):
-        return as_classifier(model.network, model.input_format, model.precision)
-    model = _unwrapped(model)
+        input_format, precision = input_format or model.input_format, precision or model.precision
+        model, shortcut = model.network, model.shortcut
+    model, precision = _unwrapped(model), precision or "float32"
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     if input_format is None:
@@ -86,6 +88,7 @@ def as_classifier(model: nn.Module, input_format: InputFormat | None, precision:
     if precision not in get_args(Precision):
         raise InputError(f"precision must be {' or '.join(get_args(Precision))}, not '{precision}'")
     classifier = _OwnClassifier(model, InputFormat(input_format.size, mean, std, input_format.interpolation), precision)
+    classifier.shortcut = shortcut
     classifier.find_head()
     return classifier
 

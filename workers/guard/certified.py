@@ -27,7 +27,7 @@ class CertifiedGuard(Scanner):
         *,
         size: int | None = None,
         crop: float | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         **options: Any,
     ) -> None:
         self.certifier = choose(CERTIFIERS, "certified defence", defense, options)

@@ -65,7 +65,7 @@ class Guard(Scanner):
         calibration_size: int | None = None,
         size: int | None = None,
         crop: float | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         seed: int = 0,
         batch_size: int | None = None,
         **options: Any,
@@ -114,8 +114,7 @@ class Guard(Scanner):
             raise outdated from error
         if method_of(chosen) != settings.method:
             raise outdated
-        network = model.network if isinstance(model, Classifier) else model
-        classifier = as_classifier(network, settings.input_format, settings.precision)
+        classifier = as_classifier(model, settings.input_format, settings.precision)
         guard = cls(classifier, settings, Calibration.from_groups(groups, chosen))
         guard._check_weights()
         return guard

@@ -73,7 +73,7 @@ def find_poison(
     labels: Labels | None = None,
     size: int | None = None,
     crop: float | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     **options: Any,

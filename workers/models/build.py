@@ -13,7 +13,9 @@ from workers.models.catalogue import STATISTICS, InputFormat, input_format, pret
 from workers.models.checkpoints import fitting_weights, read_state_dict
 from workers.models.classifier import Classifier
 from workers.models.grouped_vit import confine
+from workers.models.kernels import use_quick_cpu_kernels
 from workers.models.options import Model
+from workers.models.shortcuts import shortest_route
 from workers.randomness import derive_seed
 
 
@@ -98,22 +100,21 @@ def check_model(model: Model, class_count: int) -> None:
         raise InputError(f"{model.name} cannot take image_size {model.image_size}: {error}") from error
 
 
-def _use_plain_attention(network: nn.Module) -> None:
-    """PyTorch's fused CPU attention is slower in bfloat16 than the matrix products that it replaces."""
-    for module in network.modules():
-        if getattr(module, "fused_attn", False):
-            vars(module)["fused_attn"] = False
-
-
 def build(
-    model: Model, class_count: int, weights: Mapping[str, Tensor], seed: int = 0, device: torch.device | str = "cpu"
+    model: Model,
+    class_count: int,
+    weights: Mapping[str, Tensor],
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    compiled: bool = False,
 ) -> Classifier:
     """The classifier in evaluation mode. Whatever `weights` lacks is initialised from the seed."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "initialisation"))
         network = _create(model, class_count)
     network.load_state_dict({**network.state_dict(), **weights})
-    if torch.device(device).type == "cpu" and model.precision == "bfloat16":
-        _use_plain_attention(network)
-    classifier = Classifier(network, _format(model), model.precision)
+    if torch.device(device).type == "cpu":
+        use_quick_cpu_kernels(network, model.precision)
+    route = shortest_route(network)
+    classifier = Classifier(network, _format(model), model.precision, torch.compile(route) if compiled else route)
     return classifier.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

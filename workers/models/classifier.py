@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from workers.errors import InputError
 from workers.models.catalogue import InputFormat
+from workers.models.shortcuts import Route, whole
 from workers.models.small_field import SmallField
 
 
@@ -31,11 +33,14 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, input_format: InputFormat, precision: str = "float32") -> None:
+    def __init__(
+        self, network: nn.Module, input_format: InputFormat, precision: str = "float32", shortcut: Route | None = None
+    ) -> None:
         super().__init__()
         self.network = network
         self.input_format = input_format
         self.precision = precision
+        self.shortcut = shortcut
         self.passes = 0
         """Images that have gone through the network."""
         self.register_buffer("mean", torch.tensor(input_format.mean).view(1, -1, 1, 1), persistent=False)
@@ -67,10 +72,17 @@ class Classifier(nn.Module):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def _run(self, route: Route, pixels: Tensor) -> Any:
         self.passes += len(pixels)
         with self.autocast():
-            return self.network(self.normalise(pixels)).float()
+            return route(self.network, self.normalise(pixels))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self._run(whole, pixels).float()
+
+    def logits_only(self, pixels: Tensor) -> Tensor:
+        """The same logits, sooner. Hooks on the layers may be passed by, or see only part of their input."""
+        return self._run(self.shortcut, pixels).float() if self.shortcut else self(pixels)
 
     @property
     def small_field(self) -> SmallField:

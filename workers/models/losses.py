@@ -44,7 +44,7 @@ def training_loss(
     if model.cutout and model.cutouts:
         pixels = cut_out(pixels, classifier.mean, model.cutout, model.cutouts, draws, epoch)
     if model.masked_window is None:
-        return functional.cross_entropy(classifier(pixels), labels)
+        return functional.cross_entropy(classifier.logits_only(pixels), labels)
     local = classifier.local_logits(pixels)
     window = min(model.masked_window, local.shape[2]), min(model.masked_window, local.shape[3])
     return (worst_window_loss if model.window_loss == "worst" else strongest_window_loss)(local, labels, window)

@@ -1,0 +1,55 @@
+"""The same arithmetic through quicker CPU kernels. Results differ only by the order in which sums are rounded."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from workers.models.options import Precision
+
+HAS_QUICKER_PRODUCTS = (
+    torch.backends.mkl.is_available()
+    and torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+"""PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all."""
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+class _Affine(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = context.saved_tensors
+        of_inputs, of_weight, of_bias = context.needs_input_grad
+        rows = gradient.reshape(-1, weight.shape[0])
+        return (
+            _product(gradient, weight.T) if of_inputs else None,
+            _product(rows.T, inputs.reshape(-1, weight.shape[1]).T) if of_weight else None,
+            rows.sum(0) if of_bias else None,
+        )
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cpu or input.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        if torch.is_grad_enabled():
+            return _Affine.apply(input, self.weight, self.bias)
+        return _product(input, self.weight, self.bias)
+
+
+def use_quick_cpu_kernels(network: nn.Module, precision: Precision) -> None:
+    for module in network.modules():
+        if precision == "float32" and HAS_QUICKER_PRODUCTS and type(module) is nn.Linear:
+            module.__class__ = OneDnnLinear
+        # PyTorch's fused CPU attention is slower in bfloat16 than the matrix products that it replaces.
+        if precision == "bfloat16" and getattr(module, "fused_attn", False):
+            vars(module)["fused_attn"] = False
