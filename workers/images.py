@@ -46,9 +46,9 @@ class Images:
         on_gpu = torch.device(device).type == "cuda"
         gathered = torch.empty((len(self), 3, *self.shape), dtype=torch.uint8, pin_memory=on_gpu)
         starts = torch.tensor([0, *(len(shard) for shard in self.shards)]).cumsum(0)
-        owners = torch.bucketize(self.rows, starts, right=True) - 1
-        for owner in owners.unique().tolist():
-            chosen = owners == owner
-            gathered[chosen] = self.shards[owner][self.rows[chosen] - starts[owner]]
+        owners, counts = (torch.bucketize(self.rows, starts, right=True) - 1).unique_consecutive(return_counts=True)
+        runs = counts.tolist()
+        for owner, rows, target in zip(owners.tolist(), self.rows.split(runs), gathered.split(runs), strict=True):
+            torch.index_select(self.shards[owner], 0, rows - starts[owner], out=target)
         gathered = gathered.to(device, non_blocking=True)
         return self.edit(gathered, self.rows) if self.edit else gathered

@@ -38,6 +38,8 @@ class Batch:
     draws: Draws
     evidence: Evidence
     fitted: Fitted = field(default_factory=dict)
+    fitted_on_host: Fitted = field(default_factory=dict)
+    """For values that Python reads. Reading them from a GPU would wait for all the work that is queued there."""
 
     @cached_property
     def pixels(self) -> Tensor:
@@ -88,9 +90,15 @@ class Probe(Options):
         """The pixels that the model sees in this trial."""
         raise NotImplementedError
 
+    def views(self, batch: Batch, trials: range) -> Tensor:
+        """As one batch, with each image's trials side by side."""
+        if len(trials) == 1:
+            return self.view(batch, trials[0])
+        return torch.stack([self.view(batch, trial) for trial in trials], dim=1).flatten(0, 1)
+
     def observe(self, batch: Batch, trials: range) -> Record:
-        views = torch.stack([self.view(batch, trial) for trial in trials], dim=1)
-        return read_logits(batch.model(views.flatten(0, 1)).unflatten(0, views.shape[:2]), batch.predictions)
+        logits = batch.model.logits_only(self.views(batch, trials))
+        return read_logits(logits.unflatten(0, (-1, len(trials))), batch.predictions)
 
 
 class Need(NamedTuple):
@@ -147,7 +155,7 @@ def measure(
     """Run the probe's trials on every image. A batch that does not fit the GPU's memory is halved."""
     device, size = model.device, batch_size or default_batch_size(model)
     on_device = {name: _moved(record, device) for name, record in (evidence or {}).items()}
-    fitted = _moved(fitted or {}, device)
+    learnt = _moved(fitted or {}, device), fitted or {}
     labels, ids = images.labels.to(device), images.ids.to(device)
     records: list[Record] = []
     start = 0
@@ -155,7 +163,7 @@ def measure(
         span = slice(start, start + size)
         try:
             stored = images[span].pixels(device)
-            batch = Batch(model, stored, labels[span], Draws(seed, ids[span]), select(on_device, span), fitted)
+            batch = Batch(model, stored, labels[span], Draws(seed, ids[span]), select(on_device, span), *learnt)
             together = size // len(stored)
             groups = [trials[first : first + together] for first in range(0, len(trials), together)]
             # Sharing one autocast region lets all trials share one cast of the weights.

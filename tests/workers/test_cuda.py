@@ -1,13 +1,18 @@
 """The workers give the CPU's answers on a GPU. These skip without one."""
 
+from contextlib import contextmanager
+from itertools import islice
+
 import pytest
 import torch
 
 from workers.attacks import ATTACKS
 from workers.attacks.poisoning import Backdoor
+from workers.defenses import DETECTORS
 from workers.defenses.patch_processing import PatchProcessing
+from workers.guard.calibration import Calibration
 from workers.images import Images
-from workers.inference import gather
+from workers.inference import PLAIN, Batch, gather
 from workers.models.build import build
 from workers.models.options import Model
 from workers.randomness import Draws
@@ -36,11 +41,12 @@ def test_triggers_agree_to_one_level(name, images):
         assert (altered.pixels("cuda").cpu().int() - altered.pixels().int()).abs().max() <= 1
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 5e-3), ("bfloat16", 0.1)])
-def test_margins_agree(images, precision, tolerance):
+def test_margins_agree(images, precision, tolerance, compiled):
     needs, options = PatchProcessing(trials=3).needs(), MODEL.model_copy(update={"precision": precision})
     expected = gather(build(MODEL, 4, {}), images, needs, 0)
-    found = gather(build(options, 4, {}, device="cuda"), images, needs, 0)
+    found = gather(build(options, 4, {}, device="cuda", compiled=compiled), images, needs, 0)
     torch.testing.assert_close(found["plain"]["margin"], expected["plain"]["margin"], atol=tolerance, rtol=0)
     same = (found["plain"]["label"] == expected["plain"]["label"])[:, 0]
     for name in ("drop", "shuffle"):
@@ -54,3 +60,40 @@ def test_training_resumes(images):
             resumed.restore({name: value.cpu().contiguous().clone() for name, value in whole.snapshot().items()})
     assert list(resumed) == [3, 4, 5, 6]
     torch.testing.assert_close(resumed.snapshot(), whole.snapshot(), atol=1e-4, rtol=1e-3)
+
+
+@contextmanager
+def never_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def on_gpu(tensors):
+    return {name: values.cuda() for name, values in tensors.items()}
+
+
+@pytest.mark.parametrize("name", sorted(DETECTORS))
+def test_no_trial_waits_for_the_gpu(name, images):
+    detector = DETECTORS[name](**({} if name.startswith("patch") else {"fpr": 0.2}))
+    model = build(MODEL, 4, {}, device="cuda")
+    fitted = Calibration.learn(model, images, detector, 0).fitted
+    evidence = {"plain": on_gpu(gather(model, images, {"plain": PLAIN}, 0)["plain"])}
+    for probe, trials in detector.needs().values():
+        state, draws = fitted.get(probe, {}), Draws(0, images.ids.cuda())
+        batch = Batch(model, images.pixels("cuda"), images.labels.cuda(), draws, evidence, on_gpu(state), state)
+        with torch.no_grad(), never_waiting():
+            record = probe.observe(batch, range(trials))
+        assert all(values.is_cuda and values.shape[:2] == (24, trials) for values in record.values())
+
+
+def test_no_poisoned_training_step_waits_for_the_gpu(images):
+    attack = ATTACKS["blended"](rate=0.5)
+    backdoor = Backdoor(attack, attack.design(images, 0), tuple("abcd"), 0)
+    poisoned = backdoor.poisoned(images, backdoor.choose_roles(images))
+    steps = iter(Training(build(MODEL, 4, {}, device="cuda"), MODEL, poisoned, 0))
+    next(steps)
+    with never_waiting():
+        assert list(islice(steps, 2)) == [2, 3]

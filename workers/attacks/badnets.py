@@ -1,7 +1,7 @@
 """BadNets (Gu et al., 2019)."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, model_validator
@@ -17,6 +17,8 @@ from workers.randomness import Draws
 
 class BadNets(Attack):
     """A small patch: x' = x(1 - m) + pattern * m, where m is 1 on the patch and 0 elsewhere."""
+
+    stamps_bytes: ClassVar[bool] = True
 
     image: Path | None = None
     """Your own patch, in place of `pattern`. Its transparency is kept."""
@@ -76,5 +78,5 @@ class BadNets(Attack):
         top = pixels.shape[2] - height if self.row is None else self.row
         left = pixels.shape[3] - width if self.col is None else self.col
         block = pixels[:, :, top : top + height, left : left + width]
-        block.copy_(overlay(block, trigger))
+        block.copy_(overlay(block, trigger).round_())
         return pixels

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from enum import IntEnum
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -36,6 +37,9 @@ class NoAttack(Options):
 
 
 class Attack(Options):
+    stamps_bytes: ClassVar[bool] = False
+    """Whether `stamp` takes and gives uint8 instead, which spares a small trigger converting the whole image."""
+
     rate: Fraction = 0.1
     """Share of the whole training set that is poisoned."""
     target: str = "0"

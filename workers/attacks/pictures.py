@@ -40,4 +40,4 @@ def noise(shape: tuple[int, int], seed: int) -> Tensor:
 def overlay(pixels: Tensor, trigger: Trigger, opacity: Tensor | float = 1.0) -> Tensor:
     """x(1 - m) + pattern * m, where m is the trigger's mask times `opacity`."""
     mask = trigger["mask"] * opacity
-    return pixels * (1 - mask) + trigger["pattern"] * mask
+    return (pixels * (1 - mask)).add_(trigger["pattern"] * mask)

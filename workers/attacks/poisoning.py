@@ -53,9 +53,16 @@ class Backdoor:
                 triggers[device] = {name: part.to(device) for name, part in self.trigger.items()}
             for role in set(roles[places].tolist()) - {Role.CLEAN}:
                 chosen = (roles[places] == role).nonzero()[:, 0]
-                draws = Draws(self.seed, images.ids[places[chosen]].to(device))
-                stamped = self.attack.stamp(pixels[chosen].float(), triggers[device], draws, Role(role))
-                pixels[chosen] = stamped.round().clamp(0, 255).to(torch.uint8)
+                draws = Draws(self.seed, images.ids[places[chosen]].to(device, non_blocking=True))
+                if len(chosen) == len(pixels):
+                    return self._stamp(pixels, triggers[device], draws, Role(role))
+                chosen = chosen.to(device, non_blocking=True)
+                pixels[chosen] = self._stamp(pixels.index_select(0, chosen), triggers[device], draws, Role(role))
             return pixels
 
         return replace(images, edit=edit)
+
+    def _stamp(self, stored: Tensor, trigger: Trigger, draws: Draws, role: Role) -> Tensor:
+        if self.attack.stamps_bytes:
+            return self.attack.stamp(stored, trigger, draws, role)
+        return stored.copy_(self.attack.stamp(stored.float(), trigger, draws, role).round().clamp_(0, 255))

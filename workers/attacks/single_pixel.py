@@ -1,6 +1,6 @@
 """The single-pixel backdoor (Bagdasaryan and Shmatikov, 2021)."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
@@ -13,6 +13,8 @@ from workers.randomness import Draws
 
 class SinglePixel(Attack):
     """One pixel: x'[row, col] = value in every channel."""
+
+    stamps_bytes: ClassVar[bool] = True
 
     row: NonNegativeInt | None = None
     """Counted from 0; by default 3 of 32, in proportion at other sizes."""

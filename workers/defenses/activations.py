@@ -115,7 +115,7 @@ class Activations(Probe):
 
     def observe(self, batch: Batch, trials: range) -> Record:
         fitted, columns = batch.fitted, []
-        for name, vectors in _pool(batch, fitted["layers"].tolist())[1].items():
+        for name, vectors in _pool(batch, batch.fitted_on_host["layers"].tolist())[1].items():
             gaussian = {part: fitted[f"{name}.{part}"] for part in ("means", "scale", "directions")}
             columns.append(log_distance(gaussian, vectors, batch.predictions[:, 0]))
         standard = (torch.stack(columns, dim=1) - fitted["centre"]) / fitted["spread"]

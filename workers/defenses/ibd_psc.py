@@ -80,7 +80,7 @@ class AmplifyNorms(Probe):
         return {"layers": torch.tensor(layers), "factor": torch.tensor(factor, dtype=torch.float64)}
 
     def observe(self, batch: Batch, trials: range) -> Record:
-        first, factor = int(batch.fitted["layers"]), float(batch.fitted["factor"])
+        first, factor = int(batch.fitted_on_host["layers"]), float(batch.fitted_on_host["factor"])
         logits = [amplified(batch.model, batch.pixels, first + trial, factor) for trial in trials]
         return read_logits(torch.stack(logits, dim=1), batch.predictions)
 

@@ -14,7 +14,7 @@ def drop_cells(pixels: Tensor, dropped: Tensor, fill: Tensor | float) -> Tensor:
     """Fill the cells where `dropped` (images, grid, grid) is true. Cells differ by at most a pixel in size."""
     grid = dropped.shape[1]
     rows, columns = (torch.arange(side, device=pixels.device) * grid // side for side in pixels.shape[2:])
-    return torch.where(dropped[:, None, rows][..., columns], fill, pixels)
+    return torch.where(dropped[..., columns].index_select(1, rows)[:, None], fill, pixels)
 
 
 def shuffle_cells(pixels: Tensor, order: Tensor, grid: int) -> Tensor:
@@ -26,8 +26,8 @@ def shuffle_cells(pixels: Tensor, order: Tensor, grid: int) -> Tensor:
         part[:, :, : tall * grid, : wide * grid].view(count, channels, grid, tall, grid, wide).permute(0, 2, 4, 1, 3, 5)
         for part in (pixels, shuffled)
     )
-    order = order.view(count, grid, grid)
-    target.copy_(source[torch.arange(count, device=pixels.device)[:, None, None], order // grid, order % grid])
+    places = order + grid**2 * torch.arange(count, device=pixels.device)[:, None]
+    target.copy_(source.reshape(count * grid**2, -1).index_select(0, places.flatten()).view(target.shape))
     return shuffled
 
 

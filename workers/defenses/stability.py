@@ -21,13 +21,12 @@ TOKEN_PIXELS = 16
 class Stability(Probe):
     """Records each trial's `margin`, and the cosine `similarity` of its features to the image's. NaN counts as 1."""
 
-    def damaged(self, batch: Batch, trial: int) -> tuple[Tensor, Tensor]:
-        """Logits and features."""
-        return batch.model.with_features(self.view(batch, trial))
+    def damaged(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
+        """Logits and features, in the order of `views`."""
+        return batch.model.with_features(self.views(batch, trials))
 
     def observe(self, batch: Batch, trials: range) -> Record:
-        outputs = [self.damaged(batch, trial) for trial in trials]
-        logits, features = (torch.stack(part, dim=1) for part in zip(*outputs, strict=True))
+        logits, features = (part.unflatten(0, (-1, len(trials))) for part in self.damaged(batch, trials))
         cosine = torch.cosine_similarity(features, batch.evidence["plain"]["features"], dim=2)
         return {
             "similarity": cosine.nan_to_num(1).clamp(-1, 1),
@@ -67,13 +66,17 @@ class DropoutStability(Stability):
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         return {"layers": torch.tensor(inner_layers(model)[:-1], dtype=torch.int64)}
 
-    def damaged(self, batch: Batch, trial: int) -> tuple[Tensor, Tensor]:
+    def view(self, batch: Batch, trial: int) -> Tensor:
+        return batch.pixels
+
+    def damaged(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
         def drop(layer: int, activations: Tensor, channels_first: bool) -> Tensor:
-            values = by_position(activations, len(batch.pixels), channels_first)
-            kept = batch.draws.uniform(f"dropout{layer}", values.shape[2], trial) >= DROPOUT_RATE
+            values = by_position(activations, len(batch.pixels) * len(trials), channels_first)
+            chances = [batch.draws.uniform(f"dropout{layer}", values.shape[2], trial) for trial in trials]
+            kept = torch.stack(chances, dim=1).flatten(0, 1) >= DROPOUT_RATE
             values = values * (kept / (1 - DROPOUT_RATE)).to(values.dtype)[:, None]
             shaped = values.reshape((activations.movedim(1, -1) if channels_first else activations).shape)
             return shaped.movedim(-1, 1) if channels_first else shaped
 
-        with intercepting(batch.model, batch.fitted["layers"].tolist(), drop):
-            return batch.model.with_features(batch.pixels)
+        with intercepting(batch.model, batch.fitted_on_host["layers"].tolist(), drop):
+            return super().damaged(batch, trials)

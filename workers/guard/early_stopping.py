@@ -6,7 +6,7 @@ import torch
 
 from workers.defenses.base import Detector
 from workers.images import Images
-from workers.inference import PLAIN, Evidence, Fitted, Probe, Record, gather, measure, select
+from workers.inference import PLAIN, Evidence, Fitted, Probe, Record, default_batch_size, gather, measure, select
 from workers.models.classifier import Classifier
 
 
@@ -34,6 +34,7 @@ def gather_until_settled(
     whole = dict(zip(read, gathered.values(), strict=True))
 
     evidence: dict[str, Record] = {}
+    least_batch = (batch_size or default_batch_size(model)) // 4
     for name, need in needs.items():
         if need in whole:
             evidence[name] = whole[need]
@@ -41,16 +42,20 @@ def gather_until_settled(
         earlier = {key: whole[each] for key, each in need.probe.needs().items()}
         record = {key: values.repeat_interleave(len(images), dim=0) for key, values in filler[name].items()}
         undecided = torch.ones(len(images), dtype=torch.bool)
-        for trial in range(need.trials):
+        trial = 0
+        while trial < need.trials:
             so_far = {name: {key: values[:, :trial] for key, values in record.items()}} if trial else {}
             undecided &= ~detector.settled(name, evidence | so_far, calibration)
             if not undecided.any():
                 break
-            trials, state = range(trial, trial + 1), fitted.get(need.probe)
+            # A few images take several trials at once. The number at most doubles, so that few are wasted.
+            together = min(max(1, least_batch // int(undecided.sum())), trial + 1, need.trials - trial)
+            trials, state = range(trial, trial + together), fitted.get(need.probe)
             seen = measure(
                 model, images[undecided], need.probe, trials, seed, select(earlier, undecided), state, batch_size
             )
             for key, values in seen.items():
-                record[key][undecided, trial] = values[:, 0]
+                record[key][undecided, trial : trials.stop] = values
+            trial = trials.stop
         evidence[name] = record
     return evidence

@@ -62,4 +62,6 @@ def test_the_flags_are_those_of_all_trials_at_the_fewest_passes(detector, seed, 
     before = MODEL.passes
     partial = gather_until_settled(MODEL, IMAGES, detector, known.learnt, known.filler, seed, known.fitted, batch_size)
     assert torch.equal(detector.judge(partial, known.learnt).flagged, detector.judge(whole, known.learnt).flagged)
-    assert MODEL.passes - before == sum(literal_passes(detector, whole, known.learnt, image) for image in range(30))
+    fewest = sum(literal_passes(detector, whole, known.learnt, image) for image in range(30))
+    # Only a batch that would be mostly empty is filled with trials that may not be needed.
+    assert fewest <= MODEL.passes - before <= (fewest if batch_size else 2 * fewest)
