@@ -1,5 +1,7 @@
 """The `patchsweep` command. Exit status: 0 done, 1 some tasks failed, 2 bad input, 130 interrupted."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -32,6 +34,9 @@ app.command()(sweeps.gc)
 
 
 def main() -> None:
+    # Searching PyTorch's many objects for cycles costs half a second at import, and a second at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="patchsweep")

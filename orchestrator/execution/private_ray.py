@@ -22,13 +22,20 @@ PRIVATE_SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+WORKER_POOL_SETTINGS = {
+    # Workers that Ray starts in advance lack the job's environment, and are never used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Ray would end idle workers while one training holds all cores. A new one takes seconds to import PyTorch.
+    "RAY_kill_idle_workers_interval_ms": "0",
+}
 
 
 @contextmanager
 def private_ray(cpus: int | None, worker_environment: dict[str, str]) -> Iterator[None]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray reads its network settings on import, so a private instance needs a fresh process")
-    os.environ.update(PRIVATE_SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(PRIVATE_SETTINGS | WORKER_POOL_SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
 
     home = str(Path.home())
