@@ -22,7 +22,7 @@ SECONDS_BETWEEN_REPORTS = 1.0
 Fault = Literal["input", "transient", "error"]
 """Bad input stops the run. A transient fault, such as a lost worker or an unreachable store, is tried again."""
 
-_loaded: OrderedDict[tuple[str, str, torch.device], Classifier] = OrderedDict()
+_loaded: OrderedDict[tuple[str, str, torch.device, bool], Classifier] = OrderedDict()
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Context:
 
     def reuse(self, key: str, load: Callable[[], Classifier]) -> Classifier:
         # The store is part of the name because two stores can hold one key with different rounding.
-        name = (str(self.store.root), key, self.device)
+        name = (str(self.store.root), key, self.device, self.resources.compile)
         if name not in _loaded:
             while len(_loaded) >= MODELS_KEPT:
                 _loaded.popitem(last=False)
@@ -87,6 +87,7 @@ def _configure(device: torch.device, threads: int) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(device)
         torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.backends.cudnn.allow_tf32 = False
 
 

@@ -22,6 +22,8 @@ class Resources(Options):
     """Images in an inference batch; by default what suits the device and the image size."""
     shard_size: Count | None = None
     """Images in a scoring task; by default an eighth of the set, from 250 to 5,000, or fewer for dear probes."""
+    compile: bool = False
+    """Run the model through `torch.compile`. It needs a C++ compiler, and costs each worker up to minutes."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
     """Time between a training's checkpoints."""
 

@@ -38,7 +38,8 @@ class StoredModel:
 
     def build(self, context: Context) -> Classifier:
         weights = context.store.get(self.weights).tensors if self.weights else {}
-        return context.counting(build(self.options, self.class_count, weights, self.seed, context.device))
+        compiled = context.resources.compile
+        return context.counting(build(self.options, self.class_count, weights, self.seed, context.device, compiled))
 
     def open(self, context: Context) -> Classifier:
         """For inference. A worker keeps its latest models loaded."""
