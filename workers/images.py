@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from workers.mapping import MappedFile
 from workers.randomness import hash64
 
 
@@ -13,6 +14,8 @@ from workers.randomness import hash64
 class Images:
     shards: tuple[Tensor, ...]
     """uint8, each of shape (images, 3, height, width)."""
+    starts: Tensor
+    """The first row of each shard."""
     rows: Tensor
     """Where each image lies in the shards, counted through all of them."""
     labels: Tensor
@@ -20,6 +23,8 @@ class Images:
     """A hash of each image's stored pixels. Random choices follow it, and so do not follow the order."""
     edit: Callable[[Tensor, Tensor], Tensor] | None = None
     """Applied on the device to the pixels of the given rows as they are read. This is how triggers get in."""
+    files: tuple[MappedFile, ...] = ()
+    """If the shards are mapped, the file that each lies in."""
 
     @classmethod
     def of(cls, pixels: Tensor, labels: Tensor) -> "Images":
@@ -29,7 +34,15 @@ class Images:
 
     @classmethod
     def from_shards(cls, shards: Sequence[Tensor], labels: Tensor, ids: Tensor) -> "Images":
-        return cls(tuple(shards), torch.arange(len(labels)), labels, ids)
+        starts = torch.tensor([0, *map(len, shards[:-1])]).cumsum(0)
+        return cls(tuple(shards), starts, torch.arange(len(labels)), labels, ids)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Images"]) -> "Images":
+        """Of whole, unedited sets."""
+        labels, ids = torch.cat([part.labels for part in parts]), torch.cat([part.ids for part in parts])
+        shards = [shard for part in parts for shard in part.shards]
+        return replace(cls.from_shards(shards, labels, ids), files=tuple(file for part in parts for file in part.files))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,10 +58,13 @@ class Images:
         """Read every image of this set into one uint8 tensor. Slice the set first."""
         on_gpu = torch.device(device).type == "cuda"
         gathered = torch.empty((len(self), 3, *self.shape), dtype=torch.uint8, pin_memory=on_gpu)
-        starts = torch.tensor([0, *(len(shard) for shard in self.shards)]).cumsum(0)
-        owners, counts = (torch.bucketize(self.rows, starts, right=True) - 1).unique_consecutive(return_counts=True)
+        owners, counts = (torch.bucketize(self.rows, self.starts, right=True) - 1).unique_consecutive(
+            return_counts=True
+        )
         runs = counts.tolist()
         for owner, rows, target in zip(owners.tolist(), self.rows.split(runs), gathered.split(runs), strict=True):
-            torch.index_select(self.shards[owner], 0, rows - starts[owner], out=target)
+            torch.index_select(self.shards[owner], 0, rows - self.starts[owner], out=target)
+            if self.files:
+                self.files[owner].release()
         gathered = gathered.to(device, non_blocking=True)
         return self.edit(gathered, self.rows) if self.edit else gathered

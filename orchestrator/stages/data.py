@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-import torch
 from torch import Tensor
 
 from orchestrator.execution.worker import Context
@@ -59,9 +58,7 @@ class ImageSet:
         return [*self.shards, *([self.backdoor.key] if self.backdoor else []), *([self.filter] if self.filter else [])]
 
     def open(self, context: Context) -> Images:
-        shards = [context.store.get(key).tensors for key in self.shards]
-        labels, ids = (torch.cat([shard[name] for shard in shards]) for name in ("labels", "ids"))
-        images = Images.from_shards([shard["pixels"] for shard in shards], labels, ids)
+        images = Images.joined([context.store.get(key).images() for key in self.shards])
         if self.backdoor and self.state == "poisoned":
             images = self.backdoor.open(context).poisoned(images, self.backdoor.roles(context))
         elif self.backdoor:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,12 @@ from torch import Tensor
 from orchestrator.storage.layout import ENTRY_SUFFIX, StoreLayout
 from orchestrator.storage.location import Location
 from orchestrator.storage.node_cache import local_copy
+from workers.images import Images
+from workers.mapping import MappedFile
 
 _TABLE = "table:"
+HEADER_START = 8
+"""A safetensors file begins with the length of its JSON header, in this many bytes."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Stored:
             raise RuntimeError(
                 f"the store entry {path} is damaged ({error}); delete it to have it recomputed"
             ) from error
+        self._path = path
         self._names: list[str] = self._file.keys()
 
     @cached_property
@@ -52,6 +57,16 @@ class Stored:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {name: self._file.get_tensor(name) for name in self._names if not name.startswith(_TABLE)}
+
+    def images(self) -> Images:
+        """Of a product with `pixels`, `labels` and `ids`."""
+        file = MappedFile(self._path)
+        header_end = HEADER_START + int.from_bytes(file.content[:HEADER_START].numpy().tobytes(), "little")
+        entry = json.loads(file.content[HEADER_START:header_end].numpy().tobytes())["pixels"]
+        pixels = file.content[header_end:][slice(*entry["data_offsets"])].view(entry["shape"])
+        file.release()
+        labels, ids = (self._file.get_tensor(name).clone() for name in ("labels", "ids"))
+        return replace(Images.from_shards([pixels], labels, ids), files=(file,))
 
     @property
     def table_names(self) -> list[str]:

@@ -23,11 +23,6 @@ def _fitting_probes(detector: Detector) -> list[Probe]:
     return [probe for probe in dict.fromkeys(all_probes(detector.needs())) if probe.needs_reference]
 
 
-def concatenated(chunks: list[Images]) -> Images:
-    labels, ids = torch.cat([chunk.labels for chunk in chunks]), torch.cat([chunk.ids for chunk in chunks])
-    return Images.from_shards([shard for chunk in chunks for shard in chunk.shards], labels, ids)
-
-
 def draw_clean_images(inputs: Inputs, frame: Frame, detector: Detector, size: int | None, seed: int) -> Images:
     """In a shuffled, stratified order. Sorted by class, the fitted half and the ranked half would differ in kind."""
     available = len(inputs.split)
@@ -39,7 +34,7 @@ def draw_clean_images(inputs: Inputs, frame: Frame, detector: Detector, size: in
     elif (size := size or min(available, MOST_DEFAULT_CALIBRATION)) < LEAST_FOR_PERCENTILES:
         raise InputError(f"a guard needs at least {LEAST_FOR_PERCENTILES} clean images, and there are {size}")
     chosen = replace(inputs, split=take(inputs.split, stratified_order(inputs.split, seed)[:size]))
-    return concatenated([images for _, images in chosen.chunks(frame)])
+    return Images.joined([images for _, images in chosen.chunks(frame)])
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from timm.data import ImageNetInfo
 
 from workers.errors import InputError
-from workers.guard.calibration import concatenated
 from workers.images import Images
+from workers.mapping import MappedFile
 from workers.models.build import build, check_model, head_keys, starting_weights
 from workers.models.catalogue import pretrained_config
 from workers.models.checkpoints import read_state_dict
@@ -54,8 +54,9 @@ def _spilled(chunks: Iterable[Images], scratch: Path) -> list[Images]:
     """The same images mapped from files, so that training needs no memory for them."""
     mapped = []
     for place, images in enumerate(chunks):
-        torch.save(images.pixels(), scratch / str(place))
-        mapped.append(replace(images, shards=(torch.load(scratch / str(place), mmap=True, weights_only=True),)))
+        images.pixels().numpy().tofile(scratch / str(place))
+        file = MappedFile(scratch / str(place))
+        mapped.append(replace(images, shards=(file.content.view(-1, 3, *images.shape),), files=(file,)))
     return mapped
 
 
@@ -64,7 +65,7 @@ def train(
 ) -> None:
     """Calls `report` with the step and the number of steps."""
     with TemporaryDirectory(prefix="patchsweep-") as scratch:
-        training = Training(classifier, model, concatenated(_spilled(chunks, Path(scratch))), seed)
+        training = Training(classifier, model, Images.joined(_spilled(chunks, Path(scratch))), seed)
         for step in training:
             report(step, training.steps)
     if training.diverged:
