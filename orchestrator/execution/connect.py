@@ -22,9 +22,6 @@ WORKER_ENVIRONMENT = {
     # CUDA reads its list of devices once, so a reused worker must see them all and pick the one that it is assigned.
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
     "POLARS_MAX_THREADS": "1",
-    # glibc would give each layer's activations back to the system, and fault them in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
 FILES_CHECKED = 200
 

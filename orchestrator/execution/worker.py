@@ -1,6 +1,5 @@
 """Run one task, wherever it has been sent, and say how it went."""
 
-import os
 import socket
 import time
 import traceback
@@ -14,6 +13,7 @@ import torch
 from orchestrator.graph import Job
 from orchestrator.spec.resources import Resources
 from orchestrator.storage.store import Store
+from workers.devices import configure_device
 from workers.errors import InputError
 from workers.models.classifier import Classifier
 
@@ -84,11 +84,7 @@ def _configure(device: torch.device, threads: int) -> None:
         # A GPU that this worker had before may now be another's.
         for name in [name for name in _loaded if name[2] not in (device, torch.device("cpu"))]:
             del _loaded[name]
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.cuda.set_device(device)
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        torch.backends.cudnn.allow_tf32 = False
+    configure_device(device)
 
 
 def execute(job: Job, context: Context, gpu: str | None = None) -> Outcome:

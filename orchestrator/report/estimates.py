@@ -22,7 +22,6 @@ HEADINGS = {
     "asr_before": "ASR before",
     "passes_per_image": "Passes",
     "lead": "Against the winner",
-    "undefended_accuracy": "Undefended accuracy",
     "clean_alert_rate": "Clean alerts",
     "attacked_undefended_accuracy": "Attacked: undefended accuracy",
     "attacked_alert_rate": "Attacked: alerts",

@@ -24,7 +24,7 @@ from orchestrator.storage.store import Product
 from workers.defenses.patch_processing import PatchProcessing
 from workers.images import Images
 from workers.inference import Batch
-from workers.models.build import outline
+from workers.models.build import format_of
 from workers.models.classifier import Classifier
 from workers.models.options import Model
 from workers.randomness import Draws
@@ -78,7 +78,7 @@ class Views(Job):
         return _product([facts | {"kind": kind, "png": _png(pixels, VIEW_SIDE)} for kind, pixels in views.items()])
 
     def _perturbed(self, image: Images) -> dict[str, Tensor]:
-        resizer = Classifier(nn.Identity(), outline(self.model, len(self.classes)).input_format)
+        resizer = Classifier(nn.Identity(), format_of(self.model))
         batch = Batch(resizer, image.pixels(), image.labels, Draws(self.seed, image.ids), {})
         probes = PatchProcessing().probes()
         kinds = {"dropped": probes["drop"].probe, "shuffled": probes["shuffle"].probe}

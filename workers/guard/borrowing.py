@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from workers.errors import InputError
 from workers.models.catalogue import InputFormat
 from workers.models.classifier import Classifier, evaluating
+from workers.models.kernels import quickened, slow_layers
 from workers.models.options import Precision
 from workers.models.shortcuts import whole
 
@@ -26,12 +27,14 @@ class _OwnClassifier(Classifier):
         self.input_type = like.dtype
         self.mean, self.std = self.mean.to(like.device), self.std.to(like.device)
         self.layers_run: list[nn.Module] = []
+        self.slow_layers = slow_layers(network)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return super().normalise(pixels).to(self.input_type).contiguous()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self._run(whole, pixels)
+        with quickened(self.slow_layers):
+            output = self._run(whole, pixels)
         logits = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
         if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(pixels) or logits.shape[1] < 2:
             found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
@@ -73,10 +76,10 @@ def _unwrapped(model: nn.Module) -> nn.Module:
 
 def as_classifier(model: nn.Module, input_format: InputFormat | None, precision: str | None = None) -> Classifier:
     """A `Classifier` keeps its own format and precision, unless others are given."""
-    shortcut = None
+    shortcut = model.shortcut if isinstance(model, Classifier) else None
     if isinstance(model, Classifier):
         input_format, precision = input_format or model.input_format, precision or model.precision
-        model, shortcut = model.network, model.shortcut
+        model = model.network
     model, precision = _unwrapped(model), precision or "float32"
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")

@@ -27,7 +27,7 @@ def _create(model: Model, class_count: int | None, pretrained: bool = False) -> 
     return network
 
 
-def _format(model: Model) -> InputFormat:
+def format_of(model: Model) -> InputFormat:
     own = input_format(model.name)
     mean, std = STATISTICS[model.normalisation] if model.normalisation else (own.mean, own.std)
     return replace(own, size=model.image_size, mean=mean, std=std)
@@ -82,7 +82,7 @@ def _skeleton(model: Model, class_count: int) -> nn.Module:
 
 def outline(model: Model, class_count: int) -> Classifier:
     """The classifier on the meta device: it gives shapes, and computes nothing."""
-    return Classifier(_skeleton(model, class_count), _format(model)).to("meta").eval()
+    return Classifier(_skeleton(model, class_count), format_of(model)).to("meta").eval()
 
 
 def check_model(model: Model, class_count: int) -> None:
@@ -116,5 +116,5 @@ def build(
     if torch.device(device).type == "cpu":
         use_quick_cpu_kernels(network, model.precision)
     route = shortest_route(network)
-    classifier = Classifier(network, _format(model), model.precision, torch.compile(route) if compiled else route)
+    classifier = Classifier(network, format_of(model), model.precision, torch.compile(route) if compiled else route)
     return classifier.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

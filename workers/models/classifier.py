@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from workers.devices import keep_freed_memory
 from workers.errors import InputError
 from workers.models.catalogue import InputFormat
 from workers.models.shortcuts import Route, whole
@@ -37,6 +38,7 @@ class Classifier(nn.Module):
         self, network: nn.Module, input_format: InputFormat, precision: str = "float32", shortcut: Route | None = None
     ) -> None:
         super().__init__()
+        keep_freed_memory()
         self.network = network
         self.input_format = input_format
         self.precision = precision

@@ -1,5 +1,7 @@
 """The same arithmetic through quicker CPU kernels. Results differ only by the order in which sums are rounded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -46,10 +48,32 @@ class OneDnnLinear(nn.Linear):
         return _product(input, self.weight, self.bias)
 
 
+def slow_layers(network: nn.Module) -> list[nn.Linear]:
+    """Those that `OneDnnLinear` can stand in for."""
+    layers = [module for module in network.modules() if HAS_QUICKER_PRODUCTS and type(module) is nn.Linear]
+    return [layer for layer in layers if type(layer.weight) is nn.Parameter and layer.weight.is_cpu]
+
+
+@contextmanager
+def quickened(layers: list[nn.Linear]) -> Iterator[None]:
+    """For a network that must be handed back as it was."""
+    try:
+        _recast(layers, OneDnnLinear)
+        yield
+    finally:
+        _recast(layers, nn.Linear)
+
+
+def _recast(layers: list[nn.Linear], kind: type[nn.Linear]) -> None:
+    for layer in layers:
+        object.__setattr__(layer, "__class__", kind)
+
+
 def use_quick_cpu_kernels(network: nn.Module, precision: Precision) -> None:
+    if precision == "float32":
+        _recast(slow_layers(network), OneDnnLinear)
+        return
+    # PyTorch's fused CPU attention is slower in bfloat16 than the matrix products that it replaces.
     for module in network.modules():
-        if precision == "float32" and HAS_QUICKER_PRODUCTS and type(module) is nn.Linear:
-            module.__class__ = OneDnnLinear
-        # PyTorch's fused CPU attention is slower in bfloat16 than the matrix products that it replaces.
-        if precision == "bfloat16" and getattr(module, "fused_attn", False):
+        if getattr(module, "fused_attn", False):
             vars(module)["fused_attn"] = False

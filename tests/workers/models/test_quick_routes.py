@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from workers.guard.borrowing import as_classifier
 from workers.models.build import build
+from workers.models.catalogue import InputFormat
 from workers.models.kernels import HAS_QUICKER_PRODUCTS, OneDnnLinear
 from workers.models.options import Model
 from workers.models.shortcuts import shortest_route, through_class_token, whole
@@ -72,3 +74,12 @@ def test_a_built_model_is_the_bare_one(name):
         for logits in (model(pixels), model.logits_only(pixels)):
             torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-4)
     assert model.network.state_dict().keys() == bare.state_dict().keys() and model.passes == 4
+
+
+def test_a_borrowed_module_keeps_its_own_layers_even_after_an_error():
+    network = nn.Sequential(nn.Flatten(), nn.Linear(48, 3))
+    model, kinds = as_classifier(network, InputFormat(4, (0.5,), (0.5,))), []
+    network[1].register_forward_pre_hook(lambda layer, _: kinds.append(type(layer)))
+    with pytest.raises(RuntimeError):
+        model(torch.rand(2, 3, 5, 5))
+    assert kinds == [OneDnnLinear if HAS_QUICKER_PRODUCTS else nn.Linear] and type(network[1]) is nn.Linear
