@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint cluster-test
+.PHONY: demo test lint bench cluster-test
 
 demo: .venv/installed
 	$(BIN)/patchsweep run specs/quick.yaml
@@ -13,6 +13,11 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Over an hour on 2 cores. ARGS names parts; ARGS=--help lists them.
+bench: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # Needs root, iproute2, OpenSSH, rsync and SeaweedFS's `weed`. Every process ends with its namespaces.
 cluster-test: .venv/installed

@@ -1,15 +1,13 @@
-"""CPU time per image of PatchGuard++ on BagNet-33, on one thread: whole, and its window analysis alone.
+"""PatchGuard++ on BagNet-33, on one core: whole if ImageNette is in the data folder, and its window analysis alone."""
 
-Usage: python -m benchmarks.patchguard IMAGENETTE_FOLDER [IMAGES]
-"""
-
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from benchmarks.figures import Bench, Figure
+from benchmarks.timing import seconds_each
 from workers.certified.figures import outcomes
 from workers.certified.patchguard_pp import PatchGuardPlusPlus
 from workers.datasets import DATASETS
@@ -19,15 +17,9 @@ from workers.models.classifier import Classifier
 from workers.models.options import Model
 from workers.models.windows import analyse, analyse_every_patch_size
 
+IMAGES = 30
 PATCH_SIZE = 32
 TAUS = (0.5, 0.6, 0.7, 0.8)
-
-
-def milliseconds_each(work: Callable[[], object], count: int, repeats: int = 1) -> float:
-    start = time.process_time()
-    for _ in range(repeats):
-        work()
-    return 1000 * (time.process_time() - start) / (count * repeats)
 
 
 def evaluate(model: Classifier, folder: Path, count: int, taus: tuple[float, ...]) -> None:
@@ -40,25 +32,15 @@ def evaluate(model: Classifier, folder: Path, count: int, taus: tuple[float, ...
             outcomes(certifier, evidence, images.labels)
 
 
-def window_times(model: Classifier, classes: int, repeats: int) -> tuple[float, float]:
-    """For one patch size and for all of them, in batches of the size that a sweep uses."""
-    local = torch.randn(default_batch_size(model), classes, *model.cells())
-    window = model.small_field.window(PATCH_SIZE, local.shape[2:])
-    return (
-        milliseconds_each(lambda: analyse(local, [window], model.arithmetic), len(local), repeats),
-        milliseconds_each(lambda: analyse_every_patch_size(model, local), len(local), repeats),
-    )
-
-
-def main(folder: Path, count: int = 40) -> None:
+def figures(bench: Bench) -> Iterator[Figure]:
     torch.set_num_threads(1)
     model = build(Model(name="bagnet33", pretrained=False), 10, {})
-    for classes, repeats in ((10, 100), (1000, 2)):
-        one, every = window_times(model, classes, repeats)
-        print(f"windows, {classes} classes: {one:.3f} ms for one patch size, {every:.2f} ms for all")
-    print(f"whole, one tau: {milliseconds_each(lambda: evaluate(model, folder, count, TAUS[:1]), count):.0f} ms")
-    print(f"whole, four taus: {milliseconds_each(lambda: evaluate(model, folder, count, TAUS), count):.0f} ms")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    for classes in (10, 1000):
+        local = torch.randn(default_batch_size(model), classes, *model.cells())
+        one = partial(analyse, local, [model.small_field.window(PATCH_SIZE, local.shape[2:])], model.arithmetic)
+        for sizes, work in (("one patch size", one), ("all", partial(analyse_every_patch_size, model, local))):
+            yield Figure(f"Windows, {classes} classes, {sizes}", 1000 * seconds_each(work) / len(local), "ms an image")
+    if (folder := bench.data / "imagenette2-160").exists():
+        for taus in (TAUS[:1], TAUS):
+            seconds = seconds_each(partial(evaluate, model, folder, IMAGES, taus))
+            yield Figure(f"Whole, {len(taus)} tau", 1000 * seconds / IMAGES, "ms an image")

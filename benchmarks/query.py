@@ -1,36 +1,23 @@
-"""How quickly the reading commands answer: on a real run, and over 50 million made-up per-image rows.
-
-python -m benchmarks.query [RUN [FOLDER]]    RUN is results/quick by default; FOLDER keeps the large table for reuse
-"""
+"""How quickly the reading commands answer: on the demo's run, and over 50 million made-up per-image rows."""
 
 import json
-import os
-import re
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from pyarrow import parquet
 
+from benchmarks.command import patchsweep
+from benchmarks.figures import Bench, Figure
 from orchestrator.results.schema import SCHEMAS
 from orchestrator.results.tables import ROWS_PER_GROUP
 from orchestrator.storage.layout import FORMAT_VERSION
 
 ROWS = 50_000_000
 ROWS_PER_CELL = 2_000
-REPEATS = int(os.environ.get("REPEATS", 5))
-# A child's getrusage peak starts from its parent's, so the child reports its own.
-SHOWING_COSTS = """
-import atexit, sys, time
-from orchestrator.cli import main
-atexit.register(lambda: print("CPU:", time.process_time(), open("/proc/self/status").read(), file=sys.stderr))
-main()
-"""
+REPEATS = 5
 AGGREGATES = {
     "by attack, defence and split": "SELECT attack, defense, split, COUNT(*) AS n, AVG(score) AS score, "
     "AVG(flagged) AS flagged FROM scores GROUP BY attack, defense, split",
@@ -69,31 +56,21 @@ def write_large_run(folder: Path) -> None:
     (folder / "run.json").write_text(json.dumps({"format": FORMAT_VERSION, "state": "finished", "updated": 0}))
 
 
-def measure(name: str, *arguments: str) -> None:
-    costs = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        done = subprocess.run([sys.executable, "-c", SHOWING_COSTS, *arguments], capture_output=True, text=True)
-        found = re.search(r"CPU: (\S+).*VmHWM:\s*(\d+)", done.stderr, re.DOTALL)
-        assert done.returncode == 0 and found, done.stderr
-        costs.append((time.perf_counter() - began, float(found[1]), int(found[2]) * 1024 / 1e6))
-    wall, cpu, memory = map(statistics.median, zip(*costs, strict=True))
-    print(f"{name:52}{wall:8.2f}{cpu:8.2f}{memory:9.0f}", flush=True)
+def _median(what: str, *arguments: object) -> Figure:
+    costs = [patchsweep(*arguments) for _ in range(REPEATS)]
+    note = f"{statistics.median(cost.megabytes for cost in costs):,.0f} MB"
+    return Figure(what, statistics.median(cost.seconds for cost in costs), "s", note)
 
 
-def main(run: str = "results/quick", folder: str | None = None) -> None:
-    print(f"{f'medians of {REPEATS}, each a new process':52}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
-    measure("--help", "--help")
-    measure("status", "status", run)
-    measure("query", "query", run, "SELECT attack, defense, AVG(tpr) AS tpr FROM detection GROUP BY attack, defense")
-    with tempfile.TemporaryDirectory() as scratch:
-        measure("report", "report", run, "--output", scratch)
-        large = Path(folder or scratch) / "large"
-        if not (large / "run.json").exists():
-            write_large_run(large)
-        for name, sql in AGGREGATES.items():
-            measure(f"{ROWS:,} rows, {name}", "query", str(large), sql, "--format", "csv")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def figures(bench: Bench) -> Iterator[Figure]:
+    yield Figure("The demo", patchsweep("run", "quick", "--results", bench.scratch).seconds, "s")
+    run, large = bench.scratch / "quick", bench.scratch / "large"
+    yield _median("--help", "--help")
+    yield _median("status", "status", run)
+    yield _median(
+        "query", "query", run, "SELECT attack, defense, AVG(tpr) AS tpr FROM detection GROUP BY attack, defense"
+    )
+    yield _median("report", "report", run, "--output", bench.scratch / "report")
+    write_large_run(large)
+    for name, sql in AGGREGATES.items():
+        yield _median(f"query over {ROWS:,} rows, {name}", "query", large, sql, "--format", "csv")

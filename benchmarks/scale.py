@@ -1,22 +1,17 @@
-"""How planning and scheduling grow. No model runs: tasks are stand-ins, and the many-GPU cluster is simulated.
-
-python -m benchmarks.scale [plan] [tasks] [simulate]
-"""
+"""How planning and scheduling grow. No model runs: tasks are stand-ins, and the many-GPU cluster is simulated."""
 
 import json
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import torch
-import yaml
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.command import patchsweep, write_spec
+from benchmarks.figures import Bench, Figure
 from benchmarks.simulated_cluster import SimulatedCluster
 from orchestrator.commands.common import bundled_specs
 from orchestrator.execution.connect import Venue, connected, ray_executor
@@ -36,13 +31,6 @@ from workers.models.build import outline
 from workers.models.options import Model
 
 STAND_IN_SECONDS = 0.005
-# A child's getrusage peak starts from its parent's, so the child reports its own.
-PLAN_AND_SHOW_MEMORY = """
-import atexit, sys
-from orchestrator.cli import main
-atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
-main()
-"""
 SIMULATED_FLOPS = 200e12
 SIMULATED_SECONDS_PER_TASK = 1.0
 
@@ -60,15 +48,13 @@ def _spec_with(cells: int) -> dict[str, object]:
     }
 
 
-def time_planning(folder: Path) -> None:
-    for cells in (10_000, 100_000):
-        (spec := folder / "large.yaml").write_text(yaml.safe_dump(_spec_with(cells)))
-        began = time.perf_counter()
-        command = [sys.executable, "-c", PLAN_AND_SHOW_MEMORY, "plan", str(spec), "--json", f"--results={folder}"]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        seconds, counts = time.perf_counter() - began, json.loads(done.stdout)
-        peak = int(done.stderr.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
-        print(f"plan: {counts['cells']:,} cells, {counts['tasks']:,} tasks: {seconds:.1f} s, {peak:.2f} GB")
+def _planning(folder: Path) -> Iterator[Figure]:
+    large = {f"{cells:,}": write_spec(folder / str(cells), _spec_with(cells)) for cells in (10_000, 100_000)}
+    for name, spec in (large | {"specs/full.yaml": bundled_specs()["full"]}).items():
+        cost = patchsweep("plan", spec, "--json", "--results", folder)
+        counts = json.loads(cost.output)
+        note = f"{counts['cells']:,} cells, {counts['tasks']:,} tasks, {cost.megabytes:,.0f} MB"
+        yield Figure(f"Planning {name}", cost.seconds, "s", note)
 
 
 @dataclass(frozen=True)
@@ -83,7 +69,7 @@ class StandIn(Job):
         return Product({"nothing": torch.zeros(1)})
 
 
-def time_tasks(folder: Path) -> None:
+def _stand_ins(folder: Path) -> Iterator[Figure]:
     """Through the real scheduler, Ray, store and run folder. Each tenth task feeds the nine after it."""
     store, spec, venue = Store(Location.of(folder)), read_spec(bundled_specs()["quick"]), Venue()
     with connected(venue):
@@ -102,7 +88,7 @@ def time_tasks(folder: Path) -> None:
             assert ledger.count("done") == count
             overhead = seconds * workers / count - STAND_IN_SECONDS
             if count > 20:  # The first round only starts the workers.
-                print(f"{count:,} tasks, {workers:g} workers, {seconds:.1f} s: {overhead * 1000:.1f} ms lost on each")
+                yield Figure(f"{count:,} stand-in tasks", 1000 * overhead, "ms of a worker's time lost on each")
 
 
 @cache
@@ -121,19 +107,15 @@ def _simulated_seconds(task: Task) -> float:
     return SIMULATED_SECONDS_PER_TASK + task.passes * flops / SIMULATED_FLOPS
 
 
-def simulate(folder: Path) -> None:
+def _simulation(folder: Path) -> Iterator[Figure]:
     plan = Planner(Store(Location.of(folder))).plan(read_spec(bundled_specs()["full"]))
     for gpus in (8, 64, 512):
         cluster = SimulatedCluster([{"CPU": 64, "GPU": 8}] * (gpus // 8), _simulated_seconds)
         Scheduler(Ledger(plan.graph), cluster, settle(plan.spec, plan.graph, cluster.capacity()), print).run()
-        print(
-            f"simulation: {len(cluster.spans):,} tasks of specs/full.yaml on {gpus} GPUs: "
-            f"{cluster.now / 3600:.2f} h, {cluster.use('GPU'):.1%} of GPU time used"
-        )
+        note = f"{len(cluster.spans):,} tasks, {cluster.use('GPU'):.1%} of GPU time reserved"
+        yield Figure(f"specs/full.yaml on {gpus} simulated GPUs", cluster.now / 3600, "h", note)
 
 
-if __name__ == "__main__":
-    parts = {"plan": time_planning, "tasks": time_tasks, "simulate": simulate}
-    for part in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[part](Path(scratch))
+def figures(bench: Bench) -> Iterator[Figure]:
+    for part in (_planning, _stand_ins, _simulation):
+        yield from part(bench.scratch / part.__name__)
