@@ -17,6 +17,7 @@ MOST_DIRECTIONS = 128
 RIDGE = 0.3
 FOLDS = 5
 TINY = 1e-9
+ROUNDING = 1e-5
 
 
 def fit_gaussian(vectors: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -94,6 +95,7 @@ class Activations(Probe):
     depth, and a trigger that looks natural only where the network has recognised it.
     """
 
+    version: ClassVar[int] = 2
     needs_reference: ClassVar[bool] = True
     is_random: ClassVar[bool] = False
 
@@ -107,7 +109,10 @@ class Activations(Probe):
             fitted |= {f"{name}.{part}": tensor for part, tensor in fit_gaussian(vectors, reference.labels).items()}
             columns.append(_out_of_fold(vectors, reference.labels, predictions))
         distances = torch.stack(columns, dim=1)
-        fitted |= {"centre": distances.mean(0), "spread": distances.std(0).clamp(min=1e-3)}
+        # A ViT's first class token is the same for all images, so its distance is rounding alone and must count as 0.
+        is_constant = torch.stack([each.std(0).mean() < ROUNDING * each.abs().mean() for each in record.values()])
+        spread = torch.where(is_constant, torch.inf, distances.std(0).clamp(min=1e-3))
+        fitted |= {"centre": distances.mean(0), "spread": spread}
         standard = (distances - fitted["centre"]) / fitted["spread"]
         _, early, late = _bands(standard)
         fitted["slope"] = (early * late).sum() / (early.square().sum() + 1)

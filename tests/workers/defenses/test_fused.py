@@ -7,11 +7,11 @@ from torch import nn
 from workers.attacks.blended import Blended
 from workers.attacks.poisoning import Backdoor
 from workers.cleansers.fused import FusedCleanser
-from workers.defenses.activations import RIDGE, fit_gaussian, log_distance
+from workers.defenses.activations import RIDGE, Activations, fit_gaussian, log_distance
 from workers.defenses.fused import Fused
 from workers.defenses.layers import inner_layers
 from workers.images import Images
-from workers.inference import gather
+from workers.inference import Need, gather
 from workers.models.build import build
 from workers.models.catalogue import InputFormat
 from workers.models.classifier import Classifier
@@ -140,3 +140,17 @@ def test_the_cleanser_removes_the_stable_cluster_whether_it_is_the_smaller_or_th
 @pytest.mark.parametrize(("odd_ones", "stability"), [(0, 0.3), (100, 0.0)])
 def test_the_cleanser_spares_a_clean_set_and_a_natural_subclass(odd_ones, stability):
     assert not FusedCleanser().suspects(*training_evidence(odd_ones, stability)).removed.any()
+
+
+@pytest.mark.parametrize("reference_count", [15, 16])
+def test_rounding_of_another_machine_does_not_move_a_vits_distances(reference_count):
+    pixels = torch.randint(256, (30, 3, 32, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    images, probe = Images.of(pixels, torch.arange(30) % 3), Activations()
+    model = build(Model(name="test_vit", pretrained=False, image_size=32), 3, {})
+    fitted = {probe: probe.fit(model, images[:reference_count], 0)}
+    here = gather(model, images[16:], {"signs": Need(probe, 1)}, 0, fitted)
+    with torch.no_grad():
+        model.network.blocks[0].norm1.weight *= 1 + 2**-22
+    torch.testing.assert_close(
+        gather(model, images[16:], {"signs": Need(probe, 1)}, 0, fitted), here, atol=1e-2, rtol=0
+    )
