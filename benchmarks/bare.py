@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from benchmarks.timing import Work, seconds_each
-from workers.devices import keep_freed_memory
+from workers.memory import keep_freed_memory
 from workers.models.catalogue import pretrained_config
 from workers.models.options import Model
 

@@ -8,22 +8,27 @@ from benchmarks.figures import CNN, VIT, Bench, Figure
 from workers.models.options import Model
 
 STUDIES = (
-    (VIT, 32, "float32", 4000, 400),
-    (VIT, 224, "float32", 320, 20),
-    (VIT, 224, "bfloat16", 480, 30),
-    (CNN, 32, "float32", 4000, 500),
-    (CNN, 224, "float32", 320, 20),
-    (CNN, 224, "bfloat16", 480, 30),
+    (VIT, 32, "float32", 12_000, 300),
+    (VIT, 224, "float32", 480, 20),
+    (VIT, 224, "bfloat16", 1200, 20),
+    (CNN, 32, "float32", 12_000, 300),
+    (CNN, 224, "float32", 640, 20),
+    (CNN, 224, "bfloat16", 1200, 20),
 )
-"""Each with the training and held-out images that keep a core busy for about a quarter of a minute."""
+"""Each with the training passes and held-out images that keep a core busy for about half a minute."""
 STAGES: dict[str, Kind] = {"train": "step", "score": "forward"}
 
 
 def figures(bench: Bench) -> Iterator[Figure]:
     for place, (name, size, precision, train, held_out) in enumerate(STUDIES):
-        model = bench.model(name, size, epochs=1, precision=precision)
-        spec = {"seeds": list(range(cores())), "datasets": [bench.sample(train, held_out, held_out)], "models": [model]}
-        spec |= {"attacks": ["blended"], "defenses": [{"name": "patch_processing", "trials": 8}]}
+        epochs, trials = (3, 32) if size == 32 else (1, 16)
+        model = bench.model(name, size, epochs=epochs, precision=precision)
+        spec = {
+            "seeds": list(range(cores())),
+            "datasets": [bench.sample(train // epochs, held_out, held_out)],
+            "models": [model],
+        }
+        spec |= {"attacks": ["blended"], "defenses": [{"name": "patch_processing", "trials": trials}]}
         tasks = Run.of(spec, bench.scratch / str(place)).table("tasks")
         for stage, kind in STAGES.items():
             done = tasks.filter(stage=stage)

@@ -19,8 +19,8 @@ from benchmarks import plain_torch
 from benchmarks.bare import Setup, bare_network
 from benchmarks.subjects import Splits
 from orchestrator.execution.private_ray import private_ray
-from workers.devices import keep_freed_memory
 from workers.images import Images
+from workers.memory import keep_freed_memory
 from workers.models.options import Model
 
 

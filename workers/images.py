@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from workers.mapping import MappedFile
+from workers.memory import MappedFile
 from workers.randomness import hash64
 
 

@@ -1,16 +1,29 @@
-"""A file as a tensor whose pages do not pile up in the process."""
+"""Which memory a process keeps: freed activations, yes, and the pages of a data set, no."""
 
 import ctypes
 import mmap
+import sys
 from functools import cache
 from pathlib import Path
 
 import torch
 
+KEPT_BYTES = 2**28
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
 
 @cache
 def _c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc would give each layer's activations back and fault them in again, at up to a third of the time."""
+    if sys.platform == "linux":
+        # An older glibc refuses the second size, and keeps the first.
+        for option, size in ((_MMAP_THRESHOLD, 2**25), (_MMAP_THRESHOLD, KEPT_BYTES), (_TRIM_THRESHOLD, KEPT_BYTES)):
+            _c_library().mallopt(option, size)
 
 
 class MappedFile:

@@ -19,7 +19,7 @@ from orchestrator.storage.layout import ENTRY_SUFFIX, StoreLayout
 from orchestrator.storage.location import Location
 from orchestrator.storage.node_cache import local_copy
 from workers.images import Images
-from workers.mapping import MappedFile
+from workers.memory import MappedFile
 
 _TABLE = "table:"
 HEADER_START = 8

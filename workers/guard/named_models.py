@@ -10,7 +10,7 @@ from timm.data import ImageNetInfo
 
 from workers.errors import InputError
 from workers.images import Images
-from workers.mapping import MappedFile
+from workers.memory import MappedFile
 from workers.models.build import build, check_model, head_keys, starting_weights
 from workers.models.catalogue import pretrained_config
 from workers.models.checkpoints import read_state_dict

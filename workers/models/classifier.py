@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from workers.devices import keep_freed_memory
 from workers.errors import InputError
+from workers.memory import keep_freed_memory
 from workers.models.catalogue import InputFormat
 from workers.models.shortcuts import Route, whole
 from workers.models.small_field import SmallField

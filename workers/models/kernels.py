@@ -41,7 +41,9 @@ class _Affine(torch.autograd.Function):
 
 class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu or input.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        is_float32 = input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        # Inductor takes the oneDNN operator only with constant weights.
+        if not is_float32 or torch.compiler.is_compiling():
             return super().forward(input)
         if torch.is_grad_enabled():
             return _Affine.apply(input, self.weight, self.bias)
