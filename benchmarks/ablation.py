@@ -57,7 +57,7 @@ def _against_tune(what: str, spec: dict[str, Any], run: Run, checkpoint: Path, l
 
 
 def figures(bench: Bench) -> Iterator[Figure]:
-    spec = _spec(bench.sample(2000, 100, 100), bench.model(VIT, 64, epochs=2), ABLATION)
+    spec = _spec(bench.sample(2000, 80, 60), bench.model(VIT, 64, epochs=2), ABLATION)
     run = Run.of(spec, bench.scratch / "ablation")
     checkpoint = run.weights()
     yield from _against_tune("Ablation", spec, run, checkpoint, least=10)
@@ -68,7 +68,7 @@ def figures(bench: Bench) -> Iterator[Figure]:
     added = len(more.table("detection")) - math.prod(map(len, ABLATION.values()))
     yield Figure(f"{added:,} more threshold settings", more.cost.seconds, "s", "a new report included", most=10)
 
-    for precision, images in (("float32", 250), ("bfloat16", 500)):
+    for precision, images in (("float32", 200), ("bfloat16", 500)):
         model = bench.model(VIT, 64, epochs=0, weights=str(checkpoint), precision=precision)
         spec = _spec(bench.sample(2000, images, images), model, SCORING)
         run = Run.of(spec, bench.scratch / precision)
