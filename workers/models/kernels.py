@@ -34,7 +34,7 @@ class _Affine(torch.autograd.Function):
         rows = gradient.reshape(-1, weight.shape[0])
         return (
             _product(gradient, weight.T) if of_inputs else None,
-            _product(rows.T, inputs.reshape(-1, weight.shape[1]).T) if of_weight else None,
+            _product(rows.T, inputs.reshape(-1, weight.shape[1]).contiguous().T) if of_weight else None,
             rows.sum(0) if of_bias else None,
         )
 
@@ -50,10 +50,14 @@ class OneDnnLinear(nn.Linear):
         return _product(input, self.weight, self.bias)
 
 
+def _is_plain(weight: Tensor) -> bool:
+    return type(weight) is nn.Parameter and weight.is_cpu and weight.layout == torch.strided and weight.is_contiguous()
+
+
 def slow_layers(network: nn.Module) -> list[nn.Linear]:
     """Those that `OneDnnLinear` can stand in for."""
     layers = [module for module in network.modules() if HAS_QUICKER_PRODUCTS and type(module) is nn.Linear]
-    return [layer for layer in layers if type(layer.weight) is nn.Parameter and layer.weight.is_cpu]
+    return [layer for layer in layers if _is_plain(layer.weight)]
 
 
 @contextmanager

@@ -15,6 +15,14 @@ from workers.models.options import Model
 from workers.models.shortcuts import shortest_route, through_class_token, whole
 
 SMALL = {"img_size": 32, "depth": 2, "embed_dim": 48, "num_heads": 3, "num_classes": 5}
+LAYOUTS = st.sampled_from(
+    [
+        lambda x: x,
+        lambda x: x.movedim(-1, 0).contiguous().movedim(0, -1),
+        lambda x: torch.stack([x, -x], -2)[..., 0, :],
+        lambda x: x.expand(3, *x.shape),
+    ]
+)
 
 
 def randomised(network):
@@ -32,15 +40,15 @@ def outputs_and_gradients(run, inputs, parameters):
 
 
 @pytest.mark.skipif(not HAS_QUICKER_PRODUCTS, reason="needs an x86 processor with AVX-512")
-@given(st.lists(st.integers(1, 9), max_size=3), st.integers(1, 70), st.integers(1, 70), st.booleans(), st.booleans())
-def test_onednn_layers_equal_plain_ones(leading, width, outputs, bias, strided):
+@given(st.lists(st.integers(1, 9), max_size=3), st.integers(1, 70), st.integers(1, 70), st.booleans(), LAYOUTS)
+def test_onednn_layers_equal_plain_ones(leading, width, outputs, bias, layout):
     quick = randomised(OneDnnLinear(width, outputs, bias))
-    inputs = torch.randn(width, *leading).movedim(0, -1) if strided else torch.randn(*leading, width)
-    found = outputs_and_gradients(quick, inputs, quick.parameters())
-    expected = outputs_and_gradients(lambda x: nn.Linear.forward(quick, x), inputs, quick.parameters())
+    inputs = torch.randn(*leading, width)
+    found = outputs_and_gradients(lambda x: quick(layout(x)), inputs, quick.parameters())
+    expected = outputs_and_gradients(lambda x: nn.Linear.forward(quick, layout(x)), inputs, quick.parameters())
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
     with torch.no_grad():
-        torch.testing.assert_close(quick(inputs), expected[0], atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(quick(layout(inputs)), expected[0], atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
