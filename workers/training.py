@@ -12,12 +12,13 @@ from torch import Tensor
 
 from workers.images import Images
 from workers.models.classifier import Classifier
+from workers.models.kernels import lay_out_for_training
 from workers.models.losses import training_loss
 from workers.models.options import Model
+from workers.optimiser import ClippedAdamW
 from workers.randomness import Draws, derive_seed
 
 WARM_UP_SHARE = 0.15
-MAX_GRADIENT_NORM = 1.0
 STEPS_BETWEEN_LOSS_CHECKS = 50
 
 
@@ -42,21 +43,21 @@ def augment(stored: Tensor, kind: str, draws: Draws, epoch: int) -> Tensor:
     return stored
 
 
+def _under(prefix: str, snapshot: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): value for key, value in snapshot.items() if key.startswith(prefix)}
+
+
 class Training:
     """Trains `classifier` in place as it is iterated, a step at a time."""
 
     def __init__(self, classifier: Classifier, model: Model, images: Images, seed: int) -> None:
         self.classifier, self.model, self.images, self.seed = classifier, model, images, seed
+        lay_out_for_training(classifier, model.batch_size * model.image_size**2)
         self.steps_per_epoch = math.ceil(len(images) / model.batch_size)
         self.steps = self.steps_per_epoch * model.epochs
         self.step = 0
         self.epoch_loss = torch.zeros((), device=classifier.device)
-        matrices = [parameter for parameter in classifier.parameters() if parameter.ndim > 1]
-        vectors = [parameter for parameter in classifier.parameters() if parameter.ndim <= 1]
-        self.optimiser = torch.optim.AdamW(
-            [{"params": matrices, "weight_decay": model.weight_decay}, {"params": vectors, "weight_decay": 0.0}],
-            fused=True,
-        )
+        self.optimiser = ClippedAdamW(classifier.parameters(), model.weight_decay)
 
     @property
     def diverged(self) -> bool:
@@ -68,7 +69,6 @@ class Training:
             while self.step < self.steps and not self.diverged:
                 yield from self._finish_epoch()
         finally:
-            self.optimiser.zero_grad()
             self.classifier.eval()
 
     def _finish_epoch(self) -> Iterator[int]:
@@ -91,31 +91,16 @@ class Training:
         pixels = self.classifier.resize(augment(batch.pixels(device), self.model.augment, draws, epoch))
         labels = batch.labels.to(device, non_blocking=True)
         loss = training_loss(self.classifier, self.model, pixels, labels, draws, epoch)
-        self.optimiser.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.classifier.parameters(), MAX_GRADIENT_NORM, foreach=True)
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.model.lr * one_cycle(self.step, self.steps)
-        self.optimiser.step()
+        self.optimiser.descend(loss, self.model.lr * one_cycle(self.step, self.steps))
         self.epoch_loss += loss.detach() / self.steps_per_epoch
 
     def snapshot(self) -> dict[str, Tensor]:
         state = {f"network/{key}": value for key, value in self.classifier.network.state_dict().items()}
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            state |= {f"optimiser/{index}/{name}": value for name, value in moments.items()}
+        state |= {f"optimiser/{key}": value for key, value in self.optimiser.snapshot().items()}
         return state | {"step": torch.tensor(self.step), "epoch_loss": self.epoch_loss}
 
     def restore(self, snapshot: Mapping[str, Tensor]) -> None:
-        self.classifier.network.load_state_dict(
-            {key.removeprefix("network/"): value for key, value in snapshot.items() if key.startswith("network/")}
-        )
-        parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-        for key, value in snapshot.items():
-            if key.startswith("optimiser/"):
-                _, index, name = key.split("/")
-                parameter = parameters[int(index)]
-                # The fused optimiser pairs elements by memory order, so moments need their parameter's layout.
-                like = value.new_empty((), device=parameter.device) if name == "step" else torch.empty_like(parameter)
-                self.optimiser.state[parameter][name] = like.copy_(value)
+        self.classifier.network.load_state_dict(_under("network/", snapshot))
+        self.optimiser.restore(_under("optimiser/", snapshot))
         self.step = int(snapshot["step"])
         self.epoch_loss.copy_(snapshot["epoch_loss"])

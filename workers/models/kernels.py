@@ -15,6 +15,8 @@ HAS_QUICKER_PRODUCTS = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 """PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all."""
+MOST_KERNEL_WEIGHTS_PER_PIXEL = 50
+"""Of a batch, for channels-last training to pay. ResNet18 in batches of 32 passes it below 84 px."""
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -83,3 +85,10 @@ def use_quick_cpu_kernels(network: nn.Module, precision: Precision) -> None:
     for module in network.modules():
         if getattr(module, "fused_attn", False):
             vars(module)["fused_attn"] = False
+
+
+def lay_out_for_training(network: nn.Module, batch_pixels: int) -> None:
+    """Channels-last spares the CPU a copy of each activation, and costs it one of each kernel's gradient."""
+    strided = sum(weight.numel() for weight in network.parameters() if weight.is_cpu and not weight.is_contiguous())
+    if strided > MOST_KERNEL_WEIGHTS_PER_PIXEL * batch_pixels:
+        network.to(memory_format=torch.contiguous_format)
