@@ -10,8 +10,8 @@ from workers.models.options import Model
 
 def figures(bench: Bench) -> Iterator[Figure]:
     studies = {
-        "Four ViT-Ti in bfloat16": ([0, 1, 2, 3], bench.model(VIT, 96, epochs=3, precision="bfloat16"), 290),
-        "One ViT-Ti": ([0], bench.model(VIT, 128, epochs=3), 300),
+        "Four ViT-Ti in bfloat16": ([0, 1, 2, 3], bench.model(VIT, 96, epochs=3, precision="bfloat16"), 320),
+        "One ViT-Ti": ([0], bench.model(VIT, 128, epochs=4), 380),
         "One ResNet18": ([0], bench.model(CNN, 128, epochs=4), 340),
     }
     for place, (what, (seeds, model, held_out)) in enumerate(studies.items()):
