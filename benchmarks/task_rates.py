@@ -10,12 +10,12 @@ from workers.models.options import Model
 STUDIES = (
     (VIT, 32, "float32", 12_000, 300),
     (VIT, 224, "float32", 480, 20),
-    (VIT, 224, "bfloat16", 1200, 20),
-    (CNN, 32, "float32", 12_000, 300),
-    (CNN, 224, "float32", 640, 20),
-    (CNN, 224, "bfloat16", 1200, 20),
+    (VIT, 224, "bfloat16", 2000, 40),
+    (CNN, 32, "float32", 21_000, 600),
+    (CNN, 224, "float32", 1024, 20),
+    (CNN, 224, "bfloat16", 2000, 40),
 )
-"""Each with the training passes and held-out images that keep a core busy for about half a minute."""
+"""Each with the training passes and held-out images that keep a core busy for half a minute to a minute."""
 STAGES: dict[str, Kind] = {"train": "step", "score": "forward"}
 
 

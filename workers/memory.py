@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 
 KEPT_BYTES = 2**28
+KEPT_BYTES_IN_TRAINING = 2**31 - 1
+"""A step frees all layers' activations together. This is the most that glibc takes."""
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
@@ -17,12 +19,11 @@ def _c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
-@cache
-def keep_freed_memory() -> None:
+def keep_freed_memory(most: int = KEPT_BYTES) -> None:
     """glibc would give each layer's activations back and fault them in again, at up to a third of the time."""
     if sys.platform == "linux":
         # An older glibc refuses the second size, and keeps the first.
-        for option, size in ((_MMAP_THRESHOLD, 2**25), (_MMAP_THRESHOLD, KEPT_BYTES), (_TRIM_THRESHOLD, KEPT_BYTES)):
+        for option, size in ((_MMAP_THRESHOLD, 2**25), (_MMAP_THRESHOLD, KEPT_BYTES), (_TRIM_THRESHOLD, most)):
             _c_library().mallopt(option, size)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from workers.images import Images
+from workers.memory import KEPT_BYTES_IN_TRAINING, keep_freed_memory
 from workers.models.classifier import Classifier
 from workers.models.kernels import lay_out_for_training
 from workers.models.losses import training_loss
@@ -65,10 +66,12 @@ class Training:
 
     def __iter__(self) -> Iterator[int]:
         self.classifier.train()
+        keep_freed_memory(KEPT_BYTES_IN_TRAINING)
         try:
             while self.step < self.steps and not self.diverged:
                 yield from self._finish_epoch()
         finally:
+            keep_freed_memory()
             self.classifier.eval()
 
     def _finish_epoch(self) -> Iterator[int]:

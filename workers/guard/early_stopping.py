@@ -48,8 +48,9 @@ def gather_until_settled(
             undecided &= ~detector.settled(name, evidence | so_far, calibration)
             if not undecided.any():
                 break
-            # A few images take several trials at once. The number at most doubles, so that few are wasted.
-            together = min(max(1, least_batch // int(undecided.sum())), trial + 1, need.trials - trial)
+            # A few images take several trials at once. The number starts low and doubles, so that few are wasted.
+            room = max(1, least_batch // int(undecided.sum()))
+            together = min(room, max(room // 4, trial + 1), need.trials - trial)
             trials, state = range(trial, trial + together), fitted.get(need.probe)
             seen = measure(
                 model, images[undecided], need.probe, trials, seed, select(earlier, undecided), state, batch_size
