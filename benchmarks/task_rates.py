@@ -11,7 +11,7 @@ STUDIES = (
     (VIT, 32, "float32", 12_000, 300),
     (VIT, 224, "float32", 480, 20),
     (VIT, 224, "bfloat16", 2000, 40),
-    (CNN, 32, "float32", 21_000, 600),
+    (CNN, 32, "float32", 20_000, 600),
     (CNN, 224, "float32", 1024, 20),
     (CNN, 224, "bfloat16", 2000, 40),
 )
@@ -21,7 +21,7 @@ STAGES: dict[str, Kind] = {"train": "step", "score": "forward"}
 
 def figures(bench: Bench) -> Iterator[Figure]:
     for place, (name, size, precision, train, held_out) in enumerate(STUDIES):
-        epochs, trials = (3, 32) if size == 32 else (1, 16)
+        epochs, trials = (5, 32) if size == 32 else (1, 16)
         model = bench.model(name, size, epochs=epochs, precision=precision)
         spec = {
             "seeds": list(range(cores())),
