@@ -14,7 +14,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Over an hour on 2 cores. ARGS names parts; ARGS=--help lists them.
+# About 90 minutes on 2 cores. ARGS names parts; ARGS=--help lists them.
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
