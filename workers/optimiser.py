@@ -18,7 +18,8 @@ class ClippedAdamW:
     """Only matrices decay."""
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        self._parameters = list(parameters)
+        # Stored checkpoints number their moments in this order.
+        self._parameters = sorted(parameters, key=lambda parameter: parameter.ndim <= 1)
         self._views = [_in_memory_order(parameter.detach(), parameter) for parameter in self._parameters]
         groups = [
             {"params": [view for view in self._views if view.ndim > 1], "weight_decay": weight_decay},

@@ -41,3 +41,10 @@ def test_a_snapshot_resumes_in_the_other_layout(layouts):
     for network, optimiser in ((first, stopped), (second, resumed)):
         optimiser.descend(network(pixels[1]).square().mean(), 0.1)
     torch.testing.assert_close(second.state_dict(), first.state_dict())
+
+
+def test_a_snapshot_numbers_matrices_before_vectors_as_stored_checkpoints_do():
+    network = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4))
+    optimiser = ClippedAdamW(network.parameters(), 0.1)
+    optimiser.descend(network(torch.ones(2)).sum(), 0.1)
+    assert [optimiser.snapshot()[f"{index}/exp_avg"].shape for index in range(4)] == [(3, 2), (4, 3), (3,), (4,)]
