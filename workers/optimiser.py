@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from timm.optim import param_groups_weight_decay
 from torch import Tensor, nn
 
+from workers.devices import local_hardware
+from workers.models.kernels import ProductsInFloat32
 from workers.recipe import Recipe
 
 WARM_UP_SHARE = 0.15
@@ -89,7 +92,9 @@ class Optimiser:
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = lr
-            part.step()
+            is_emulated = isinstance(part, torch.optim.Muon) and loss.is_cpu and not local_hardware().cpu_bfloat16
+            with ProductsInFloat32() if is_emulated else nullcontext():
+                part.step()
             part.zero_grad()
 
     def _state_of(self, view: Tensor) -> dict[str, Tensor]:

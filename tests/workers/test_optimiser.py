@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from workers.models.kernels import ProductsInFloat32
 from workers.optimiser import Optimiser, learning_rate
 from workers.recipe import Recipe
 
@@ -98,3 +99,15 @@ def test_each_epoch_of_a_tools_recipe_begins_at_that_tools_rate(name, schedule):
     for epoch in range(100):
         assert learning_rate(recipe, 391 * epoch, 39100) == pytest.approx(theirs.get_last_lr()[0], abs=1e-6)
         optimiser.step(), theirs.step()
+
+
+def test_muon_takes_the_same_step_where_bfloat16_is_emulated():
+    def stepped():
+        weight = torch.zeros(16, 40)
+        weight.grad = torch.randn(16, 40, generator=torch.Generator().manual_seed(0))
+        torch.optim.Muon([weight], lr=1.0).step()
+        return weight
+
+    with ProductsInFloat32():
+        quick = stepped()
+    assert (quick - stepped()).norm() < 0.02 * quick.norm()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from workers.precision import Precision
 
@@ -53,6 +54,15 @@ class OneDnnLinear(nn.Linear):
         if torch.is_grad_enabled():
             return _Affine.apply(input, self.weight, self.bias)
         return _product(input, self.weight, self.bias)
+
+
+class ProductsInFloat32(TorchFunctionMode):
+    """For a CPU that only emulates bfloat16, whose matrix products are then many times slower."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.addmm, Tensor.matmul) and args[0].is_cpu and args[0].dtype == torch.bfloat16:
+            return function(*(each.float() for each in args), **kwargs or {}).bfloat16()
+        return function(*args, **kwargs or {})
 
 
 def _is_plain(weight: Tensor) -> bool:
