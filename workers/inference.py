@@ -80,6 +80,8 @@ class Probe(Options):
     """Raise it when the same options come to give another record."""
     needs_reference: ClassVar[bool] = False
     """Whether `fit` must see clean images first."""
+    fits_to_own_images: ClassVar[bool] = False
+    """Whether `fit` sees the images that are being judged instead, as a cleanser's probe may."""
     is_random: ClassVar[bool] = True
     """Whether the seed matters. If not, seeds that share a model share the record."""
 

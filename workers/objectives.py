@@ -21,6 +21,8 @@ class TrainingBatch:
     """Of these images in the training set, on the CPU."""
     draws: Draws
     epoch: int
+    stored: Tensor
+    """The same images as uint8, at the data set's size."""
 
 
 Objective = Callable[[Classifier, TrainingBatch], Tensor]

@@ -34,8 +34,8 @@ def training_batch(
 ) -> TrainingBatch:
     device, chosen = classifier.device, images[places]
     draws = Draws(seed, chosen.ids.to(device, non_blocking=True))
-    pixels = classifier.resize(augment(chosen.pixels(device), recipe, draws, epoch))
-    return TrainingBatch(pixels, chosen.labels.to(device, non_blocking=True), places, draws, epoch)
+    stored, labels = augment(chosen.pixels(device), recipe, draws, epoch), chosen.labels.to(device, non_blocking=True)
+    return TrainingBatch(classifier.resize(stored), labels, places, draws, epoch, stored)
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ def _compared(bench: Bench, *both: tuple[nn.Module, str]) -> str:
 
 def _batch(bench: Bench) -> TrainingBatch:
     images = bench.clean[:100]
-    return TrainingBatch(images.pixels() / 255, images.labels, images.rows, Draws(0, images.ids), 0)
+    return TrainingBatch(images.pixels() / 255, images.labels, images.rows, Draws(0, images.ids), 0, images.pixels())
 
 
 def _gradient(network: nn.Module) -> Tensor:

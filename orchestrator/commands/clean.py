@@ -48,6 +48,7 @@ def clean(
     from workers.guard.named_models import choose_device, load_model, stated_order, train
     from workers.guard.poison import (
         cleanser_for_users,
+        fitted_probes,
         in_model_order,
         judge_training_set,
         training_inputs,
@@ -99,7 +100,8 @@ def clean(
         else:
             inputs = in_model_order(classifier, inputs, frame, batch_size)
         known = trusted_record(classifier, trusted, None, inputs.classes, frame, seed) if trusted else None
-        found = judge_training_set(classifier, chunks("judging"), inputs.classes, chosen, seed, batch_size, known)
+        learnt = known, fitted_probes(classifier, inputs, frame, chosen, seed)
+        found = judge_training_set(classifier, chunks("judging"), inputs.classes, chosen, seed, batch_size, *learnt)
     found = found.sort_by([("suspect", "descending"), ("score", "descending")])
     suspects = found.filter(found["suspect"])
     own.emit([found if everything else suspects], output)

@@ -91,7 +91,8 @@ class Fit(Job):
     calibration: ImageSet
 
     def run(self, context: Context) -> Artifact:
-        reference, asked = self.calibration.open(context)[: reference_size(self.calibration.size)], self.probing
+        images, asked = self.calibration.open(context), self.probing
+        reference = images if asked.probe.fits_to_own_images else images[: reference_size(len(images))]
         return Artifact(asked.probe.fit(asked.model.open(context), reference, asked.seed))
 
 
@@ -173,7 +174,7 @@ class Scoring:
             probing, fitted = Probing(probe, model, seed), None
             earlier = self.ask(probe.needs(), model, images, data, seed, about, stage)
             if probe.needs_reference:
-                job = Fit(probing, data.part("calibration"))
+                job = Fit(probing, images if probe.fits_to_own_images else data.part("calibration"))
                 fitted = self.graph.add("fit", job, f"{about}: {type(probe).__name__}", kind="score", model=model.key)
             question = Question(probing, images, earlier, fitted)
             key = f"record-{hashed(Score, *self.graph.keying.of_fields(question))}"

@@ -51,7 +51,7 @@ def repaired(model, clean, name, **options):
 def smooth_model():
     with seeded(0):
         layers = nn.Sequential(nn.Conv2d(3, 2, 2), nn.BatchNorm2d(2), nn.Tanh(), nn.Flatten(), nn.Linear(2, 3))
-        batch = TrainingBatch(torch.rand(6, 3, 2, 2), torch.arange(6) % 3, torch.arange(6), Draws.once(0), 0)
+        batch = TrainingBatch(torch.rand(6, 3, 2, 2), torch.arange(6) % 3, torch.arange(6), Draws.once(0), 0, None)
     return Classifier(layers, InputFormat(2, (0.5,), (0.25,))), batch
 
 

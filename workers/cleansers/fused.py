@@ -1,5 +1,6 @@
 """The recommended cleanser."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -8,94 +9,140 @@ from pydantic import Field
 from torch import Tensor
 
 from workers.cleansers.base import Cleanser, Suspects
-from workers.defenses.stability import NoiseStability, TokenShuffleStability
+from workers.defenses.classwise import class_means, lowest_of_each_class
+from workers.defenses.stability import JitterStability, change, fall
+from workers.defenses.twin import TwinFromSuspects
 from workers.inference import Evidence, Need
 from workers.registry import register
 
-LEAST_CLUSTER = 10
-LEAST_STABILITY = 0.5
-"""In deviations above the other classes' images."""
+LEAST_CLUSTER, LEAST_CLASS = 10, 25
+PLAIN_SHARE, PLAIN_SHARE_OF_A_CLASS, RIDGE = 0.4, 0.05, 0.01
+SEED_LEVELS = (1.0, 2.5)
+MOST_STEPS, MOST_CLUSTERS = 20, 5
+LEAST_LEAD, SURE_LEAD = 1.0, 3.5
+"""Of a cluster's suspicion over the rest of its class, in deviations: with a gap, and without one."""
 CLEAN_REACH = 2.5
-"""An image stays if it lies within this many deviations of the clean cluster, towards the poison."""
-GAP_OF_A_FLAT_SPREAD = 3.5
-REASON = "its class splits in two, and it lies towards the part whose features outlast noise and shuffling"
+"""In a class with poison, an image stays if it lies within this many deviations of the clean ones."""
+NATURAL_GAP = 4.0
+LEAST_FIT = 0.8
+REASON = "its class has a cluster that a twin or jitter undoes, and it lies towards that or does not fit its label"
 
 
-def _robust_deviation(values: Tensor) -> Tensor:
-    return (1.4826 * (values - values.median()).abs().median()).clamp(min=1e-9)
+def _standardised(values: Tensor, among: Tensor, least_deviation: float = 0.0) -> Tensor:
+    """By the median and the MAD of `among`, which a minority of poison does not move."""
+    return (values - among.median()) / (1.4826 * (among - among.median()).abs().median()).clamp(
+        min=least_deviation + 1e-9
+    )
+
+
+def _suspicions(evidence: Evidence) -> Tensor:
+    """As (cues, images). Without a twin, features that outlast noise are the cue in its place."""
+    plain, twin, jitter = evidence["plain"], evidence["twin"], evidence["jitter"]
+    if twin["has_twin"].all():
+        first = torch.stack([_standardised(each, each) for each in (fall(twin, plain), change(twin))]).sum(0)
+    else:
+        first = twin["similarity"].double().mean(1)
+    return torch.stack([_standardised(each, each) for each in (first, fall(jitter, plain))]).nan_to_num(0, 0, 0)
+
+
+def _whitened(features: Tensor, labels: Tensor, is_plain: Tensor) -> Tensor:
+    """In the units in which the plain images vary about their classes' means, where a trigger's direction is long."""
+    residuals = features - class_means(features[is_plain], labels[is_plain], prior=0.0)[labels]
+    variances, axes = torch.linalg.eigh(torch.atleast_2d(residuals[is_plain].T.cov()).nan_to_num(0))
+    ridge = (RIDGE + features.shape[1] / int(is_plain.sum())) * variances.mean()
+    return residuals @ (axes / (variances + ridge).clamp(min=1e-20).sqrt())
 
 
 @dataclass(frozen=True)
-class Split:
+class Cluster:
+    members: Tensor
     position: Tensor
-    """Along the line between the two clusters' means."""
-    upper: Tensor
-
-    @property
-    def gap(self) -> float:
-        """Between the medians, in pooled deviations. Halving one Gaussian gives about 2.2, and a flat spread 3.5."""
-        high, low = self.position[self.upper], self.position[~self.upper]
-        return float((high.median() - low.median()) / ((high.var() + low.var()) / 2).sqrt().clamp(min=1e-9))
+    """Of each image, on the line from the rest of the class to the cluster, in the rest's deviations."""
+    suspicion: Tensor
+    gap: float
+    """The members' median position, lessened if few images remain to measure a deviation on."""
+    lead: float
 
 
-def split_in_two(features: Tensor) -> Split | None:
-    """2-means, started from the leading principal direction. None if either cluster is too small to judge."""
-    centred = features - features.mean(0)
-    upper = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[0] > 0
-    for _ in range(50):
-        if upper.all() or not upper.any():
+def positions(points: Tensor, members: Tensor, others: Tensor) -> Tensor:
+    """Each member is left out of its own line, or any few points would stand apart in many dimensions.
+
+    For the same reason, the others' deviation along it counts as no less than along an average axis.
+    """
+    centred = points - points[others].mean(0)
+    total = centred[members].sum(0)
+    along, own = centred @ total, members * centred.square().sum(1)
+    along = (along - own) / (total.square().sum() - 2 * members * along + own).clamp(min=1e-20).sqrt()
+    return _standardised(along, along[others], float(centred[others].square().mean(1).median().sqrt()))
+
+
+def _grown(points: Tensor, suspicion: Tensor, members: Tensor, left: Tensor) -> Cluster | None:
+    for _ in range(MOST_STEPS):
+        if min(members.sum(), (left & ~members).sum()) < LEAST_CLUSTER:
             return None
-        position = centred @ (centred[upper].mean(0) - centred[~upper].mean(0))
-        upper, before = position > (position[upper].mean() + position[~upper].mean()) / 2, upper
-        if torch.equal(upper, before):
+        position = positions(points, members, others := left & ~members)
+        gap, lead = float(position[members].median()), float(suspicion[members].median() - suspicion[others].median())
+        cluster = Cluster(members, position, suspicion, gap / (1 + 15 / int(others.sum())), lead)
+        # A small cluster must not creep into the bulk. A large one may have left some of itself among the others.
+        border = max(gap / 2, 2) if members.sum() < others.sum() else (gap + float(position[others].mean())) / 2
+        if torch.equal(members := left & (position > border), cluster.members):
             break
-    return Split(position, upper) if min(upper.sum(), (~upper).sum()) >= LEAST_CLUSTER else None
+    return cluster
+
+
+def _clusters(points: Tensor, suspicions: Tensor, left: Tensor) -> Iterator[Cluster]:
+    """Of the images of one class that are `left`, each grown from the most suspect by one cue."""
+    for suspicion in suspicions:
+        ranks = suspicion.masked_fill(~left, -torch.inf).argsort(descending=True, stable=True).argsort()
+        for seeds in ranks < LEAST_CLUSTER, *(suspicion > level for level in SEED_LEVELS):
+            if cluster := _grown(points, suspicion, seeds & left, left):
+                yield cluster
 
 
 @register("fused")
 class FusedCleanser(Cleanser):
-    """Remove the part of a class that stands apart in feature space and whose features outlast damage.
+    """Remove the clusters of a class that stand apart in whitened feature space, and that a twin or jitter undoes.
 
-    Poison reaches its label by the trigger and clean images by their content, so they form two clusters. Noise and
-    shuffling harm content more than triggers, which tells which cluster is which, and spares most natural subclasses.
+    Poison reaches its label by the trigger, which a repaired twin has forgotten. That points to the first few poisoned
+    images, tells which cluster is which, and spares natural subclasses. The features then find the others.
     """
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     gap: Annotated[float, Field(gt=0)] = 5.0
-    """How many deviations apart a class's two clusters must lie."""
+    """How many deviations a cluster must lie from the rest of its class, unless it is far more suspect."""
+    twin_epochs: Annotated[int, Field(ge=1, le=100_000)] = 4
+    """Of the twin's training, on up to 750 of the least suspect images."""
 
     def probes(self) -> dict[str, Need]:
-        return {"noise": Need(NoiseStability(), 1), "shuffle": Need(TokenShuffleStability(), 1)}
+        return {"twin": Need(TwinFromSuspects(epochs=self.twin_epochs), 1), "jitter": Need(JitterStability(), 1)}
 
     def suspects(self, evidence: Evidence, labels: Tensor) -> Suspects:
-        score, removed = torch.zeros(len(labels), dtype=torch.float64), torch.zeros(len(labels), dtype=torch.bool)
-        doubts: dict[int, str] = {}
+        suspicions, removed = _suspicions(evidence), torch.zeros(len(labels), dtype=torch.bool)
+        score, doubts, fits = suspicions.amax(0), dict[int, str](), evidence["plain"]["label"][:, 0] == labels
+        is_plain = (score <= score.quantile(PLAIN_SHARE)) | lowest_of_each_class(score, labels, PLAIN_SHARE_OF_A_CLASS)
+        points = _whitened(evidence["plain"]["features"][:, 0].double(), labels, is_plain)
         for label in labels.unique().tolist():
             members = labels == label
-            split = split_in_two(evidence["plain"]["features"][members, 0].double())
-            score[members] = stability = self._stability(evidence, members)
-            if split is None:
-                doubts |= {label: "has too few images to split in two"} if members.sum() < 4 * LEAST_CLUSTER else {}
+            if members.sum() < LEAST_CLASS:
+                doubts[label] = "has too few images to find a cluster in"
                 continue
-            upper, lower = stability[split.upper].median(), stability[~split.upper].median()
-            position, poison = (split.position, split.upper) if upper > lower else (-split.position, ~split.upper)
-            distance = (position - position[~poison].median()) / _robust_deviation(position[~poison])
-            is_stable = max(upper, lower) >= LEAST_STABILITY
-            if is_stable and split.gap >= self.gap:
-                score[members], removed[members] = distance, poison | (distance > CLEAN_REACH)
-                continue
-            score[members] = (distance + stability) / 2
-            if is_stable and split.gap > GAP_OF_A_FLAT_SPREAD:
-                doubts[label] = (
-                    f"has a part that outlasts damage and lies {split.gap:.1f} deviations apart, short of gap"
-                )
+            left, reach, gap = self._peeled(points[members], suspicions[:, members])
+            # Where the model has missed a trigger, it still sees the image's true class.
+            is_misfit = ~fits[members] & ~left.all() & (fits[members][left].double().mean() >= LEAST_FIT)
+            removed[members], score[members] = ~left | (reach > CLEAN_REACH) | is_misfit, score[members].maximum(reach)
+            if left.all() and gap > NATURAL_GAP:
+                doubts[label] = f"has a suspect cluster that lies {gap:.1f} deviations apart, short of gap"
         return Suspects(score, removed, {REASON: removed}, doubts)
 
-    def _stability(self, evidence: Evidence, members: Tensor) -> Tensor:
-        statistics = []
-        for name in self.probes():
-            similarity = evidence[name]["similarity"].double().mean(1)
-            others = similarity if members.all() else similarity[~members]
-            statistics.append((similarity[members] - others.median()) / _robust_deviation(others))
-        return torch.stack(statistics).mean(0)
+    def _peeled(self, points: Tensor, suspicions: Tensor) -> tuple[Tensor, Tensor, float]:
+        """One class without its poison, how far each image reaches towards that, and the widest gap that is left."""
+        left, reach = torch.ones(len(points), dtype=torch.bool), torch.full((len(points),), -torch.inf).double()
+        for _ in range(MOST_CLUSTERS):
+            found = [each for each in _clusters(points, suspicions, left) if each.lead >= LEAST_LEAD]
+            if not (sure := [each for each in found if each.gap >= self.gap or each.lead >= SURE_LEAD]):
+                break
+            poison = max(sure, key=lambda each: each.lead)
+            left = left & ~poison.members
+            reach = reach.maximum(poison.position).maximum(_standardised(poison.suspicion, poison.suspicion[left]))
+        return left, reach, max((each.gap for each in found), default=0.0)

@@ -1,5 +1,7 @@
 """Tables with a row for each class that was seen, and a last row for every other class."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -20,3 +22,12 @@ def class_means(values: Tensor, labels: Tensor, prior: float = 0.0) -> Tensor:
 
 def rows_of(table: Tensor, labels: Tensor) -> Tensor:
     return table[labels.long().clamp(max=len(table) - 1)]
+
+
+def lowest_of_each_class(values: Tensor, labels: Tensor, share: float) -> Tensor:
+    """Marks that share of each class, rounded up."""
+    chosen = torch.zeros(len(labels), dtype=torch.bool)
+    for label in labels.unique():
+        members = (labels == label).nonzero()[:, 0]
+        chosen[members[values[members].argsort(stable=True)[: math.ceil(share * len(members))]]] = True
+    return chosen

@@ -1,4 +1,4 @@
-"""The recommended detector: four statistics of a trigger, under one false-positive budget."""
+"""The recommended detector: several statistics of a trigger, under one false-positive budget."""
 
 import math
 from typing import Annotated, ClassVar, Literal, Self
@@ -10,27 +10,40 @@ from torch import Tensor
 from workers.defenses.activations import Activations
 from workers.defenses.classwise import class_means, rows_of
 from workers.defenses.conformal import ConformalDetector
-from workers.defenses.stability import DropoutStability, ShuffleStability
+from workers.defenses.stability import DropoutStability, JitterStability, ShuffleStability, change, fall
+from workers.defenses.twin import Twin
 from workers.inference import Evidence, Fitted, Need
 from workers.registry import register
 
 SHUFFLE_GRID = 16
-WEIGHTS = {"stability": 1.0, "confidence": 1.5}
+WEIGHTS = {"stability": 1.0, "confidence": 1.5, "twin_fall": 1.0, "twin_change": 1.0, "jitter_fall": 1.5}
+LONG_SUM = 0.7
+"""Scales the terms of many statistics, whose spread would otherwise hide one great distance."""
+LEAST_SPREAD = 1e-3
 Trials = Annotated[int, Field(ge=0, le=1000)]
+
+
+def _fragilities(evidence: Evidence) -> dict[str, Tensor]:
+    found = {f"{name}_fall": fall(evidence[name], evidence["plain"]) for name in ("twin", "jitter") if name in evidence}
+    return found | ({"twin_change": change(evidence["twin"])} if "twin" in evidence else {})
 
 
 @register("fused")
 class Fused(ConformalDetector):
-    """Flag x when its inner activations are unlike its predicted class's, or its features outlast damage.
+    """Flag x when a repaired twin or sub-pixel jitter takes its label away, or its activations are unlike its class's.
 
-    score = log(exp d + exp l + exp((d + l + s) / 2) + exp((d + l + 1.5 c) / 2)). d and l are the `Activations`
-    distances, s is the features' stability under dropout and shuffling, and c is the logit margin under dropout. Each
-    has mean 0 and deviation about 1 on clean images. One great distance is enough, and so are three small values.
+    The score is a log-sum-exp, led by t + f + 1.5 j + (d + l) / 2 for faint triggers and t + f + l + c for those that
+    look natural. t and j are the falls in the logit margin on the twin and under jitter, f is the change in the
+    features on the twin, d and l are the `Activations` distances, and c is the margin under dropout. Each has mean 0
+    and deviation about 1 on clean images.
     """
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     statistics: ClassVar[tuple[str, ...]] = (
         *ConformalDetector.statistics,
+        "twin_fall",
+        "twin_change",
+        "jitter_fall",
         "distance",
         "late_distance",
         "stability",
@@ -39,17 +52,23 @@ class Fused(ConformalDetector):
     ties: ClassVar[Literal["conservative"]] = "conservative"  # type: ignore[misc]
     """Not an option: the score is continuous, so there is nothing to draw lots for."""
 
+    twin_epochs: Annotated[int, Field(ge=0, le=100_000)] = 6
+    """Of the twin's training on half of the calibration images. The twin takes one pass; 0 does without it."""
+    jitters: Trials = 1
+    """Passes with each pixel moved by up to half a pixel."""
     activations: bool = True
     """Use the distances of inner activations, which take one pass."""
     dropouts: Trials = 2
     """Passes with channel dropout."""
-    shuffles: Trials = 2
+    shuffles: Trials = 0
     """Passes with the cells of a 16x16 grid shuffled."""
 
     @model_validator(mode="after")
-    def _check_signs(self) -> Self:
-        if not (self.activations or self.dropouts or self.shuffles):
-            raise ValueError("with no activations, dropouts or shuffles there is nothing to measure")
+    def _check_parts(self) -> Self:
+        if not self.probes():
+            raise ValueError(
+                "with no twin_epochs, jitters, activations, dropouts or shuffles there is nothing to measure"
+            )
         return self
 
     def _damages(self) -> dict[str, Need]:
@@ -60,7 +79,12 @@ class Fused(ConformalDetector):
         return {name: need for name, need in needs.items() if need.trials}
 
     def probes(self) -> dict[str, Need]:
-        return ({"activations": Need(Activations(), 1)} if self.activations else {}) | self._damages()
+        needs = {
+            "activations": Need(Activations(), int(self.activations)),
+            "twin": Need(Twin(epochs=self.twin_epochs), min(1, self.twin_epochs)),
+            "jitter": Need(JitterStability(), self.jitters),
+        }
+        return {name: need for name, need in needs.items() if need.trials} | self._damages()
 
     def fit(self, reference: Evidence, labels: Tensor) -> dict[str, Tensor]:
         fitted: dict[str, Tensor] = {}
@@ -68,10 +92,12 @@ class Fused(ConformalDetector):
         for name in self._damages():
             similarity = reference[name]["similarity"].double().mean(1, keepdim=True)
             means = class_means(similarity, predicted, prior=2.0)
-            fitted |= {f"{name}.means": means, f"{name}.spread": (similarity - means[predicted]).std().clamp(min=1e-3)}
-        if self.dropouts:
-            margin = reference["dropout"]["margin"].double().mean(1).nan_to_num(0, 0, 0)
-            fitted |= {"margin.mean": margin.mean(), "margin.spread": margin.std().clamp(min=1e-3)}
+            spread = (similarity - means[predicted]).std().clamp(min=LEAST_SPREAD)
+            fitted |= {f"{name}.means": means, f"{name}.spread": spread}
+        margin = {"margin": reference["dropout"]["margin"].double().mean(1)} if self.dropouts else {}
+        for name, values in (_fragilities(reference) | margin).items():
+            spread, mean = torch.std_mean(values.nan_to_num(0, 0, 0))
+            fitted |= {f"{name}.mean": mean, f"{name}.spread": spread.clamp(min=LEAST_SPREAD)}
         return fitted
 
     def _damage_statistics(self, evidence: Evidence, fitted: Fitted) -> dict[str, Tensor]:
@@ -89,17 +115,26 @@ class Fused(ConformalDetector):
         return statistics
 
     def score(self, evidence: Evidence, fitted: Fitted) -> tuple[Tensor, dict[str, Tensor]]:
-        statistics = self._damage_statistics(evidence, fitted)
-        if not self.activations:
-            return torch.stack(list(statistics.values())).logsumexp(0), statistics
-        distances = {name: evidence["activations"][name][:, 0].double() for name in ("distance", "late_distance")}
-        both = distances["distance"] + distances["late_distance"]
-        together = [(both + WEIGHTS[name] * value) / 2 for name, value in statistics.items()]
-        return torch.stack([*distances.values(), *together]).logsumexp(0), distances | statistics
+        lasting, distances = self._damage_statistics(evidence, fitted), {}
+        fragile = {
+            name: (values - fitted[f"{name}.mean"]) / fitted[f"{name}.spread"]
+            for name, values in _fragilities(evidence).items()
+        }
+        terms, both = list(lasting.values()), torch.zeros(())
+        if self.activations:
+            distances = {name: evidence["activations"][name][:, 0].double() for name in ("distance", "late_distance")}
+            both = distances["distance"] + distances["late_distance"]
+            terms = [*distances.values(), *((both + WEIGHTS[name] * value) / 2 for name, value in lasting.items())]
+        if fragile:
+            terms.append(LONG_SUM * (both / 2 + sum(WEIGHTS[name] * value for name, value in fragile.items())))
+        if self.twin_epochs and self.dropouts:
+            natural = fragile["twin_fall"] + fragile["twin_change"] + lasting["confidence"]
+            terms.append(LONG_SUM * (natural + distances.get("late_distance", 0)))
+        return torch.stack(terms).logsumexp(0), fragile | distances | lasting
 
     def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
-        """The score rises with each margin and similarity, and a similarity lies between -1 and 1."""
-        if need == "activations":
+        """Under damage, the score rises with each margin and similarity, and a similarity lies between -1 and 1."""
+        if need not in self._damages():
             return super().settled(need, evidence, calibration)
         images = len(evidence["plain"]["label"])
 

@@ -1,4 +1,4 @@
-"""How little an image's features move when its content is damaged. A trigger outlasts the content."""
+"""How far features move when an image is damaged. A strong trigger outlasts the content; a faint one goes first."""
 
 from typing import ClassVar
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from workers.defenses.disturbances import MOST_JITTER, displaced
 from workers.defenses.layers import by_position, inner_layers, intercepting
 from workers.defenses.patch_probes import Shuffle
 from workers.images import Images
@@ -15,7 +16,7 @@ from workers.models.classifier import Classifier
 DROPOUT_RATE = 0.1
 NOISE_GRID = 8
 NOISE_RANGE = 0.7
-TOKEN_PIXELS = 16
+LEAST_CHANGE = 1e-4
 
 
 class Stability(Probe):
@@ -34,6 +35,16 @@ class Stability(Probe):
         }
 
 
+def fall(record: Record, plain: Record) -> Tensor:
+    """Of the margin, in the mean over a `Stability`'s trials."""
+    return (plain["margin"] - record["margin"]).double().mean(1)
+
+
+def change(record: Record) -> Tensor:
+    """log(1 - similarity), with a floor above what rounding can do."""
+    return (1 + LEAST_CHANGE - record["similarity"].double().mean(1)).log()
+
+
 class ShuffleStability(Stability):
     grid: int
 
@@ -41,11 +52,13 @@ class ShuffleStability(Stability):
         return Shuffle(grid=min(self.grid, *batch.model.input_format.shape)).view(batch, trial)
 
 
-class TokenShuffleStability(Stability):
-    """Cells of about 16 px, a usual ViT token, within which a small trigger tends to stay whole."""
+class JitterStability(Stability):
+    """Each stored pixel moves by up to half a pixel."""
 
     def view(self, batch: Batch, trial: int) -> Tensor:
-        return Shuffle(grid=max(2, min(batch.model.input_format.shape) // TOKEN_PIXELS)).view(batch, trial)
+        height, width = batch.stored.shape[2:]
+        chance = batch.draws.uniform("shifts", 2 * height * width, trial).view(-1, height, width, 2)
+        return batch.model.resize(displaced(batch.stored.float(), MOST_JITTER * (2 * chance - 1)))
 
 
 class NoiseStability(Stability):

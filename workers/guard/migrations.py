@@ -49,10 +49,15 @@ def _mahalanobis_1(guard: StoredGuard) -> None:
     guard.options["layers"] = 1
 
 
+def _fused_3(guard: StoredGuard) -> None:
+    guard.options |= {"twin_epochs": 0, "jitters": 0}
+
+
 STEPS: dict[tuple[str, int], Callable[[StoredGuard], None]] = {
     ("strip", 1): _strip_1,
     ("ibd_psc", 1): _ibd_psc_1,
     ("mahalanobis", 1): _mahalanobis_1,
+    ("fused", 3): _fused_3,
 }
 """Each leads from that version of the detector to the next."""
 

@@ -13,6 +13,7 @@ from workers.cleansers import CLEANSERS
 from workers.cleansers.base import BudgetedCleanser, Cleanser, CleansingError, TrainingCleanser, check_remainder
 from workers.datasets.pictures import Frame
 from workers.datasets.subsets import stratified_order, take
+from workers.defenses.twin import SAMPLE_SIZE
 from workers.errors import InputError
 from workers.guard.borrowing import as_classifier
 from workers.guard.clean_images import clean_inputs, drawn, labelled_as_outputs
@@ -20,7 +21,7 @@ from workers.guard.findings import findings
 from workers.guard.inputs import Inputs, Pictures, as_inputs, labelled_by_folder, training_folder
 from workers.guard.labelling import Labels, carried_labels, in_order, order_shown, with_labels
 from workers.images import Images
-from workers.inference import PLAIN, Record, gather, join
+from workers.inference import PLAIN, Fitted, Probe, Record, all_probes, gather, join
 from workers.metrics import share
 from workers.models.classifier import Classifier, evaluating
 from workers.models.input_format import InputFormat
@@ -74,6 +75,15 @@ def trusted_record(
         return gather(model, chosen, {"plain": PLAIN}, seed)["plain"] | {"truth": chosen.labels}
 
 
+def fitted_probes(
+    model: Classifier, inputs: Inputs, frame: Frame, cleanser: Cleanser, seed: int
+) -> dict[Probe, Fitted]:
+    """For the probes that learn from a sample of the training set itself."""
+    probes = [probe for probe in dict.fromkeys(all_probes(cleanser.needs())) if probe.fits_to_own_images]
+    with evaluating(model):
+        return {probe: probe.fit(model, drawn(inputs, frame, SAMPLE_SIZE, seed), seed) for probe in probes}
+
+
 def judge_training_set(
     model: Classifier,
     chunks: Iterable[tuple[list[str], Images]],
@@ -82,12 +92,13 @@ def judge_training_set(
     seed: int = 0,
     batch_size: int | None = None,
     trusted: Record | None = None,
+    fitted: Mapping[Probe, Fitted] | None = None,
 ) -> pa.Table:
     """Holds the records of all images, which the cleanser compares, and the pixels of one chunk."""
     names, label_chunks, parts = [], [], []
     for chunk_names, images in chunks:
         with evaluating(model):
-            parts.append(gather(model, images, cleanser.needs(), seed, batch_size=batch_size))
+            parts.append(gather(model, images, cleanser.needs(), seed, fitted, batch_size))
         names += chunk_names
         label_chunks.append(images.labels)
     evidence = {name: join([part.pop(name) for part in parts], dim=0) for name in cleanser.needs()}
@@ -148,4 +159,5 @@ def find_poison(
     known = (
         None if trusted is None else trusted_record(classifier, trusted, trusted_labels, inputs.classes, frame, seed)
     )
-    return judge_training_set(classifier, inputs.chunks(frame), inputs.classes, chosen, seed, batch_size, known)
+    fitted = fitted_probes(classifier, inputs, frame, chosen, seed)
+    return judge_training_set(classifier, inputs.chunks(frame), inputs.classes, chosen, seed, batch_size, known, fitted)

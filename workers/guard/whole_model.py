@@ -28,7 +28,7 @@ from workers.models.classifier import Classifier
 from workers.models.input_format import InputFormat
 from workers.repairs.base import REPAIRS
 
-DEFAULT_REPAIR, DEFAULT_AUDIT = "ft_sam", "neural_cleanse"
+DEFAULT_REPAIR, DEFAULT_AUDIT = "fused", "neural_cleanse"
 LEAST_IMAGES, MOST_REPAIR_IMAGES = 10, 2500
 DOUBTFUL_LOSS = 0.1
 MARK = "patchsweep_audit"

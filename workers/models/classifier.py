@@ -1,12 +1,14 @@
 """A network with its resizing, normalisation and precision: the one form in which the rest of the code sees it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 
 from workers.errors import InputError
@@ -136,9 +138,9 @@ class Classifier(nn.Module):
         local = self._local_logits(self.blank())
         return local.shape[2], local.shape[3]
 
-    def with_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the vector that the network's last linear layer made them from."""
-        return self._watching_head(self, pixels)
+    def with_features(self, pixels: Tensor, weights: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """The logits, and the vector that the network's last linear layer made them from, with any other `weights`."""
+        return self._watching_head(partial(functional_call, self, dict(weights)) if weights else self, pixels)
 
     def plain_pass(self, pixels: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """As `with_features`, with whatever the network adds to its plain record, of shape (images, 1, ...).

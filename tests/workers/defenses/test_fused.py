@@ -6,7 +6,6 @@ from torch import nn
 
 from workers.attacks.blended import Blended
 from workers.attacks.poisoning import Backdoor
-from workers.cleansers.fused import FusedCleanser
 from workers.defenses.activations import RIDGE, Activations, fit_gaussian, log_distance
 from workers.defenses.fused import Fused
 from workers.defenses.layers import inner_layers
@@ -100,47 +99,23 @@ def synthetic_evidence(count, seed):
     generator = torch.Generator().manual_seed(seed)
     plain = {"label": torch.randint(3, (count, 1), generator=generator), "entropy": torch.zeros(count, 1)}
     distances = {name: torch.randn(count, 1, generator=generator) * 2 for name in ("distance", "late_distance")}
-    damages = {
-        name: {"similarity": torch.rand(count, 2, generator=generator) * 2 - 1} for name in ("dropout", "shuffle")
-    }
+    plain["margin"] = torch.zeros(count, 1)
+    trials = {"twin": 1, "jitter": 1, "dropout": 2, "shuffle": 2}
+    damages = {name: {"similarity": torch.rand(count, n, generator=generator) * 2 - 1} for name, n in trials.items()}
     for record in damages.values():
-        record["margin"] = torch.randn(count, 2, generator=generator) * 3
+        record["margin"] = torch.randn(record["similarity"].shape, generator=generator) * 3
     return {"plain": plain, "activations": distances} | damages
 
 
 @given(st.integers(0, 999), st.sampled_from([("dropout", []), ("shuffle", ["dropout"])]))
 def test_a_settled_verdict_stands_whatever_the_remaining_trials_show(seed, step):
-    detector, evidence = Fused(fpr=0.3), synthetic_evidence(200, seed)
+    detector, evidence = Fused(fpr=0.3, dropouts=2, shuffles=2), synthetic_evidence(200, seed)
     calibration = detector.calibrate(synthetic_evidence(100, seed + 1), torch.zeros(100))
-    known = {name: evidence[name] for name in ("plain", "activations", *step[1])}
+    known = {name: evidence[name] for name in ("plain", "activations", "twin", "jitter", *step[1])}
     settled = detector.settled(step[0], known, calibration)
     other = synthetic_evidence(200, seed + 2) | known
     assert 0 < settled.sum() < 200
     assert torch.equal(*(detector.judge(each, calibration).flagged[settled] for each in (evidence, other)))
-
-
-def training_evidence(odd_ones, stability):
-    """Four classes of 200, with the first `odd_ones` images of class 0 far from the rest."""
-    generator, labels = torch.Generator().manual_seed(0), torch.arange(800) // 200
-    features = torch.randn(800, 16, generator=generator) + 8 * torch.eye(16)[labels]
-    features[:odd_ones, 9] += 12
-    similarity = torch.randn(800, 1, generator=generator) * 0.1
-    similarity[:odd_ones] += stability
-    return {"plain": {"features": features[:, None]}} | {
-        name: {"similarity": similarity} for name in ("noise", "shuffle")
-    }, labels
-
-
-@pytest.mark.parametrize("poison", [15, 100, 180])
-def test_the_cleanser_removes_the_stable_cluster_whether_it_is_the_smaller_or_the_larger(poison):
-    removed = FusedCleanser().suspects(*training_evidence(poison, stability=0.3)).removed
-    assert removed[:poison].all()
-    assert removed[poison:].sum() <= 4
-
-
-@pytest.mark.parametrize(("odd_ones", "stability"), [(0, 0.3), (100, 0.0)])
-def test_the_cleanser_spares_a_clean_set_and_a_natural_subclass(odd_ones, stability):
-    assert not FusedCleanser().suspects(*training_evidence(odd_ones, stability)).removed.any()
 
 
 @pytest.mark.parametrize("reference_count", [15, 16])
@@ -155,9 +130,3 @@ def test_rounding_of_another_machine_does_not_move_a_vits_distances(reference_co
     torch.testing.assert_close(
         gather(model, images[16:], {"signs": Need(probe, 1)}, 0, fitted), here, atol=1e-2, rtol=0
     )
-
-
-def test_poison_that_is_not_removed_is_still_ranked_and_its_class_is_doubted():
-    found = FusedCleanser(gap=1000).suspects(*training_evidence(30, stability=0.3))
-    assert not found.removed.any() and len(found.doubts) == 1
-    assert len(found.score.unique()) == len(found.score) and found.score[:30].min() > found.score[30:].quantile(0.99)

@@ -73,7 +73,9 @@ def test_every_cleanser_judges_a_folder_in_chunks_as_it_does_whole(cleanser, tmp
 
     order = [int(name[-7:-4]) for name in found["image"].to_pylist()]
     images, chosen = Images.of(pixels[order], labels[order]), CLEANSERS[cleanser]()
-    expected = chosen.suspects(gather(as_classifier(model, FORMAT).eval(), images, chosen.needs(), 0), images.labels)
+    whole = as_classifier(model, FORMAT).eval()
+    fitted = {probe: probe.fit(whole, images, 0) for probe, _ in chosen.needs().values() if probe.needs_reference}
+    expected = chosen.suspects(gather(whole, images, chosen.needs(), 0, fitted), images.labels)
     assert sorted(order) == list(range(90))
     assert found["score"].to_pylist() == pytest.approx(expected.score.tolist())
     assert (

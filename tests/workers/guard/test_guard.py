@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import threading
 from copy import deepcopy
 from types import SimpleNamespace
 
@@ -100,16 +101,39 @@ def deeper():
     return model
 
 
+class WithoutGradients(Net):
+    @torch.no_grad()
+    def forward(self, pixels):
+        return super().forward(pixels)
+
+
+def uncopiable():
+    (model := Net()).lock = threading.Lock()
+    return model
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("make", [Means, lambda: torch.jit.script(Net())])
-def test_a_module_that_shows_no_layer(make):
-    if isinstance(make(), torch.jit.ScriptModule):
-        scores = [calibrated(each, noise(100), "fused").scan(noise(8, seed=1))["score"] for each in (make(), Net())]
-        assert scores[0].to_pylist() == pytest.approx(scores[1].to_pylist(), abs=1e-3)
-        return
+@pytest.mark.parametrize("make", [lambda: torch.jit.script(Net()), WithoutGradients, uncopiable])
+def test_a_module_that_cannot_be_trained_is_guarded_without_a_twin(make):
+    with pytest.warns(UserWarning, match="cannot train a twin"):
+        guard = calibrated(make(), noise(100), "fused", dropouts=0)
+    guards = guard, calibrated(Net(), noise(100), "fused", dropouts=0, twin_epochs=0)
+    scores = [each.scan(noise(8, seed=1))["score"].to_pylist() for each in guards]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
+def test_the_twin_is_trained_also_when_the_caller_has_turned_gradients_off():
+    expected = calibrated(Net(), noise(100), "fused").scan(noise(8, seed=1))["score"].to_pylist()
+    with torch.inference_mode():
+        guard = calibrated(Net(), noise(100), "fused")
+    assert guard.scan(noise(8, seed=1))["score"].to_pylist() == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot train a twin")
+def test_a_module_that_shows_no_layer():
     with pytest.raises(InputError, match="no linear or convolutional layer"):
-        calibrated(make(), noise(100), "fused")
-    for guard in calibrated(make(), noise(100), "fused", activations=False, dropouts=0), calibrated(make()):
+        calibrated(Means(), noise(100), "fused")
+    for guard in calibrated(Means(), noise(100), "fused", activations=False, dropouts=0), calibrated(Means()):
         assert len(set(guard.scan(noise(8, seed=1))["score"].to_pylist())) > 1
 
 
