@@ -1,4 +1,4 @@
-# `fused` and the four baselines, each beside its control. The figures are in docs/detectors.md.
+# `fused` without twin and jitter, and the four baselines, each beside its control. The figures are in docs/detectors.md.
 #   patchsweep run specs/small/baselines.yaml
 # Cost: 8 trainings and 0.9 million forward passes, most of them STRIP's.
 seeds: [1]
@@ -15,4 +15,4 @@ attacks:
   - {name: refool, weight: 0.6}
   - {name: wanet, strength: 4, grid: 16, noise: 4}
   - {name: adaptive_blend, rate: 0.03}
-defenses: [fused, strip, scale_up, ibd_psc, mahalanobis]
+defenses: [{name: fused, twin_epochs: 0, jitters: 0, shuffles: 2}, strip, scale_up, ibd_psc, mahalanobis]

@@ -1,4 +1,4 @@
-# The `fused` cleanser on poisoned and unpoisoned sets. The figures are in docs/detectors.md.
+# The `fused` cleanser on poisoned and unpoisoned sets.
 #   patchsweep run specs/small/cleansing.yaml
 # Cost: 9 retrainings and 135,000 forward passes, on the models of attacks.yaml.
 seeds: [1, 2, 3]

@@ -1,4 +1,4 @@
-# `fused`, unchanged, on other data, a CNN, 1% poison and all-to-all. The figures are in docs/detectors.md.
+# `fused` without twin and jitter, on other data, a CNN, 1% poison and all-to-all. The figures are in docs/detectors.md.
 #   patchsweep run specs/small/detectors-elsewhere.yaml
 # Cost: 3 trainings and 150,000 forward passes; the other models are those of table-1.yaml.
 x-subset: &subset {train_size: 5000, calibration_size: 400, test_size: 200, split_seed: 1}
@@ -10,7 +10,7 @@ x-study: &study
   attacks: [{name: badnets}, {name: refool, weight: 0.6}]
   models: [*vit]
   defenses:
-    - fused
+    - {name: fused, twin_epochs: 0, jitters: 0, shuffles: 2}
     # Weaker than their defaults.
     - {name: mahalanobis, layers: 1, ties: conservative}
     - {name: ibd_psc, layer_order: declared, extra_layers: 0, log_odds: false, ties: conservative}

@@ -1,4 +1,4 @@
-# `fused` and its ablation, against every attack. The figures are in docs/detectors.md.
+# `fused` without twin and jitter, and its ablation, against every attack. The figures are in docs/detectors.md.
 #   patchsweep run specs/small/detectors.yaml
 # Cost: 0.3 million forward passes, on the models of attacks.yaml.
 seeds: [1, 2, 3]
@@ -16,5 +16,5 @@ attacks:
   - {name: wanet, strength: 4, grid: 16, noise: 4}
   - {name: adaptive_blend, rate: 0.03}
 defenses:
-  - {name: fused, dropouts: [0, 2], shuffles: [0, 2]}
-  - {name: fused, activations: false}
+  - {name: fused, twin_epochs: 0, jitters: 0, dropouts: [0, 2], shuffles: [0, 2]}
+  - {name: fused, twin_epochs: 0, jitters: 0, shuffles: 2, activations: false}
