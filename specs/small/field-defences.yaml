@@ -27,21 +27,18 @@ include:
       - {name: mm_bd, starts: 10, steps: 100}
   - <<: *all
     datasets: &repaired [{<<: *cifar10, calibration_size: 1000, test_size: 2000}]
-    repairs:
-      - fused
-      - {<<: *short, name: nad, teacher_epochs: 5, lr: 0.003}
-      - {name: clp, deviations: 3.0}
-      - {name: anp, steps: 200, threshold: 0.4}
+    repairs: [fused, {name: clp, deviations: 3.0}]
   - <<: *some
     datasets: *repaired
     repairs:
       - {<<: *short, name: [fine_tune, fine_prune, ft_sam, fst], lr: 0.01}
+      - {<<: *short, name: nad, teacher_epochs: 5, lr: 0.003}
       - {name: i_bau, lr: 0.001}
+      - {name: anp, steps: 200, threshold: 0.4}
   - <<: *all
     datasets: &scanned [{<<: *cifar10, calibration_size: 1000, test_size: 500}]
     defenses:
-      - {name: [fused, mahalanobis, ibd_psc, scale_up, beatrix, ted]}
-      - {name: badexpert, steps: 80}
+      - {name: [fused, mahalanobis, ibd_psc, scale_up]}
       # The ablation.
       - {name: fused, twin_epochs: 0}
       - {name: fused, jitters: 0}
@@ -51,7 +48,7 @@ include:
       - {name: fused, twin_epochs: 0, jitters: 0, shuffles: 2}
   - <<: *some
     datasets: *scanned
-    defenses: [{name: psbd, shifted: 0.4, depth: 0.34}]
+    defenses: [beatrix, ted, {name: badexpert, steps: 80}, {name: psbd, shifted: 0.4, depth: 0.34}]
   - <<: *some
     datasets: [{<<: *cifar10, calibration_size: 20, test_size: 60}]
     defenses: [teco, {name: cognitive_distillation, smoothness: 1}]

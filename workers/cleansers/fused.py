@@ -19,11 +19,11 @@ LEAST_CLUSTER, LEAST_CLASS = 10, 25
 PLAIN_SHARE, PLAIN_SHARE_OF_A_CLASS, RIDGE = 0.4, 0.05, 0.01
 SEED_LEVELS = (1.0, 2.5)
 MOST_STEPS, MOST_CLUSTERS = 20, 5
-LEAST_LEAD, SURE_LEAD = 1.0, 3.5
-"""Of a cluster's suspicion over the rest of its class, in deviations: with a gap, and without one."""
+LEAST_LEAD = 2.25
+"""Of a cluster's suspicion over the rest of its class, in the other classes' deviations."""
 CLEAN_REACH = 2.5
 """In a class with poison, an image stays if it lies within this many deviations of the clean ones."""
-NATURAL_GAP = 4.0
+DOUBTFUL_GAP = 5.0
 LEAST_FIT = 0.8
 REASON = "its class has a cluster that a twin or jitter undoes, and it lies towards that or does not fit its label"
 
@@ -94,7 +94,8 @@ def _clusters(points: Tensor, suspicions: Tensor, left: Tensor) -> Iterator[Clus
     """Of the images of one class that are `left`, each grown from the most suspect by one cue."""
     for suspicion in suspicions:
         ranks = suspicion.masked_fill(~left, -torch.inf).argsort(descending=True, stable=True).argsort()
-        for seeds in ranks < LEAST_CLUSTER, *(suspicion > level for level in SEED_LEVELS):
+        ends = ranks < LEAST_CLUSTER, ranks < left.sum() - LEAST_CLUSTER
+        for seeds in *ends, *(suspicion > level for level in SEED_LEVELS):
             if cluster := _grown(points, suspicion, seeds & left, left):
                 yield cluster
 
@@ -107,10 +108,10 @@ class FusedCleanser(Cleanser):
     images, tells which cluster is which, and spares natural subclasses. The features then find the others.
     """
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
 
-    gap: Annotated[float, Field(gt=0)] = 5.0
-    """How many deviations a cluster must lie from the rest of its class, unless it is far more suspect."""
+    gap: Annotated[float, Field(gt=0)] = 3.0
+    """How many deviations a suspect cluster must lie from the rest of its class."""
     twin_epochs: Annotated[int, Field(ge=1, le=100_000)] = 4
     """Of the twin's training, on up to 750 of the least suspect images."""
 
@@ -127,20 +128,22 @@ class FusedCleanser(Cleanser):
             if members.sum() < LEAST_CLASS:
                 doubts[label] = "has too few images to find a cluster in"
                 continue
-            left, reach, gap = self._peeled(points[members], suspicions[:, members])
+            others = members if members.all() else ~members
+            cues = torch.stack([_standardised(each[members], each[others]) for each in suspicions])
+            left, reach, gap = self._peeled(points[members], cues)
             # Where the model has missed a trigger, it still sees the image's true class.
             is_misfit = ~fits[members] & ~left.all() & (fits[members][left].double().mean() >= LEAST_FIT)
             removed[members], score[members] = ~left | (reach > CLEAN_REACH) | is_misfit, score[members].maximum(reach)
-            if left.all() and gap > NATURAL_GAP:
-                doubts[label] = f"has a suspect cluster that lies {gap:.1f} deviations apart, short of gap"
+            if left.all() and gap > DOUBTFUL_GAP:
+                doubts[label] = f"has a cluster that lies {gap:.1f} deviations apart, and was kept"
         return Suspects(score, removed, {REASON: removed}, doubts)
 
     def _peeled(self, points: Tensor, suspicions: Tensor) -> tuple[Tensor, Tensor, float]:
         """One class without its poison, how far each image reaches towards that, and the widest gap that is left."""
         left, reach = torch.ones(len(points), dtype=torch.bool), torch.full((len(points),), -torch.inf).double()
         for _ in range(MOST_CLUSTERS):
-            found = [each for each in _clusters(points, suspicions, left) if each.lead >= LEAST_LEAD]
-            if not (sure := [each for each in found if each.gap >= self.gap or each.lead >= SURE_LEAD]):
+            found = list(_clusters(points, suspicions, left))
+            if not (sure := [each for each in found if each.gap >= self.gap and each.lead >= LEAST_LEAD]):
                 break
             poison = max(sure, key=lambda each: each.lead)
             left = left & ~poison.members
