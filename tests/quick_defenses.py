@@ -3,6 +3,7 @@
 QUICK = {name: {"trials": 6} for name in ("patch_drop", "patch_shuffle", "patch_processing")}
 QUICK |= {name: {"epochs": 2, "batch_size": 16} for name in ("fine_tune", "fine_prune", "ft_sam", "fst", "i_bau")}
 QUICK |= {
+    "fused": {},
     "strip": {"trials": 4},
     "cognitive_distillation": {"steps": 2},
     "badexpert": {"steps": 2, "unlearning_lr": 1e-3},

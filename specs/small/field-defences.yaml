@@ -15,13 +15,19 @@ x-some: &some
 x-short: &short {epochs: 10, batch_size: 64}
 include:
   - <<: *all
+    attacks:
+      - {name: [none, badnets, single_pixel, adaptive_blend, refool]}
+      - {name: wanet, redraw: true}
+      - {name: bpp, rate: 0.1}
     datasets: &whole [{<<: *cifar10, calibration_size: 1000}]
     cleansers:
-      - {name: [fused, spectral_signatures, statistical_contamination], retrain: false}
-      - {name: spectre, expected_rate: 0.05, retrain: false}
-      - {name: activation_clustering, silhouette: [null, 0.2], retrain: false}
+      - {name: fused, retrain: false}
+      - &published {name: [spectral_signatures, statistical_contamination], retrain: false}
+      - &spectre {name: spectre, expected_rate: 0.05, retrain: false}
+      - &clustering {name: activation_clustering, silhouette: [null, 0.2], retrain: false}
   - <<: *some
     datasets: *whole
+    cleansers: [*published, *spectre, *clustering]
     audits:
       - {name: neural_cleanse, rounds: 20, patience: 2, cost: 0.01}
       - {name: mm_bd, starts: 10, steps: 100}

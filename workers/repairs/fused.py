@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-from pydantic import Field
-
 from workers.defenses.forgetting import LR, MEASURED_IMAGES, forgetting
 from workers.defenses.model_level import Defender
 from workers.fine_tuning import copy_of
@@ -25,7 +23,7 @@ class FusedRepair(Repair):
     """The share of filters that the middle layers lose. More removes more, at a cost in accuracy."""
     epochs: Epochs = 10
     """Passes over the clean images, each through the model and through its copy."""
-    lr: Annotated[Rate, Field(le=1)] = LR
+    lr: Rate = LR
     """Peak rate of Adam, as a share of each layer's typical weight."""
 
     def passes(self, info: DatasetInfo) -> int:
