@@ -42,7 +42,13 @@ def test_redrawn_poison_differs_in_each_epoch_and_a_retraining_has_the_kept_set(
     monkeypatch.setattr(
         Training, "_take_step", lambda self, images, *rest: (seen.append(images.labels), step(self, images, *rest))
     )
-    sweep(tmp_path, attacks=["bpp"], cleansers=["statistical_contamination"], models=[FASTNET | {"batch_size": 120}], defenses=None)
+    sweep(
+        tmp_path,
+        attacks=["bpp"],
+        cleansers=["statistical_contamination"],
+        models=[FASTNET | {"batch_size": 120}],
+        defenses=None,
+    )
     assert [torch.equal(labels, seen[0]) for labels in seen] == [True, False, False, True, True, True]
 
 
