@@ -82,7 +82,7 @@ class TwinFromSuspects(Twin):
     fits_to_own_images: ClassVar[bool] = True
 
     def observe(self, batch: Batch, trials: range) -> Record:
-        record = (super() if batch.fitted else NoiseStability()).observe(batch, trials)
+        record = super().observe(batch, trials) if batch.fitted else NoiseStability().observe(batch, trials)
         return record | {"has_twin": torch.full_like(record["margin"], bool(batch.fitted), dtype=torch.bool)}
 
     def trusted(self, model: Classifier, reference: Images, seed: int) -> Images:
