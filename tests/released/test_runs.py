@@ -43,8 +43,8 @@ def test_a_rerun_reuses_the_trainings_and_keeps_the_numbers(released, command):
         if name == "detection":  # A cell's id follows its options, and fused has new ones.
             cell = pl.when(pl.col("defense") != "fused").then("cell")
             new, old = (each.with_columns(cell=cell) for each in (new, old))
-        if name == "cleansing":  # The fused cleanser is another method now.
-            new, old = (each.select("cleanser", "poisoned_count", "^.*_before$") for each in (new, old))
+        if name == "cleansing":  # The fused cleanser has a new option, and another default gap.
+            new, old = (each.drop("cell", "cleanser_gap") for each in (new, old))
         assert_frame_equal(new, old, check_row_order=False)
 
 

@@ -47,7 +47,7 @@ def _suspicions(evidence: Evidence) -> Tensor:
 
 def _whitened(features: Tensor, labels: Tensor, is_plain: Tensor) -> Tensor:
     """In the units in which the plain images vary about their classes' means, where a trigger's direction is long."""
-    residuals = features - class_means(features[is_plain], labels[is_plain], prior=0.0)[labels]
+    residuals = features - class_means(features[is_plain], labels[is_plain])[labels]
     variances, axes = torch.linalg.eigh(torch.atleast_2d(residuals[is_plain].T.cov()).nan_to_num(0))
     ridge = (RIDGE + features.shape[1] / int(is_plain.sum())) * variances.mean()
     return residuals @ (axes / (variances + ridge).clamp(min=1e-20).sqrt())

@@ -115,8 +115,8 @@ def _distillation_loss(
     with torch.no_grad():
         wanted, wanted_features = teacher.with_features(teacher.resize(255 * pixels))
     shown = torch.cat([disturbed(pixels[:changed]), pixels[changed:]])
-    # BatchNorm keeps the statistics of the whole training set, and dropout would only blur the copy.
     weights = {name: student.get_parameter(name) * unit for name, unit in units.items()}
+    # BatchNorm keeps the statistics of the whole training set, and dropout would only blur the copy.
     logits, features = student.eval().with_features(student.resize(255 * shown), weights)
     soft, wanted_soft = ((each / TEMPERATURE).log_softmax(1) for each in (logits, wanted))
     return (

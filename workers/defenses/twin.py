@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from workers.defenses.activations import MOST_REFERENCE_IMAGES
 from workers.defenses.classwise import lowest_of_each_class
 from workers.defenses.forgetting import forgetting, reset_filters
 from workers.defenses.layers import weighted_layers
@@ -19,7 +20,6 @@ from workers.models.classifier import Classifier, is_out_of_memory
 from workers.randomness import Draws, derive_seed, seeded
 
 RESET = 0.2
-MOST_REFERENCE_IMAGES = 1000
 SAMPLE_SIZE, TRUSTED_SHARE = 3000, 0.25
 
 
