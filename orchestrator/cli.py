@@ -19,7 +19,9 @@ from orchestrator.commands import (
     scan,
     search,
     ship,
+    starting,
     sweeps,
+    table,
 )
 from workers.errors import InputError
 
@@ -30,10 +32,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(starting.init)
 app.command()(sweeps.run)
 app.command()(sweeps.plan)
 app.command()(results.status)
 app.command()(results.query)
+app.command()(table.table)
+app.command()(results.diff)
 app.command()(results.report)
 app.command()(export.export)
 app.command()(ship.ship)
@@ -43,6 +48,7 @@ app.command()(clean.clean)
 app.command()(repair.repair)
 app.command()(audit.audit)
 app.command("list")(listing.list_components)
+app.command()(starting.schema)
 app.command()(jobs.submit)
 app.command()(jobs.attach)
 app.command()(jobs.stop)

@@ -15,7 +15,9 @@ from orchestrator.storage.digests import Digests
 from orchestrator.storage.layout import StoreLayout
 from orchestrator.storage.seals import Seal
 from orchestrator.storage.store import Artifact
+from workers.disk_use import DiskUse
 from workers.fingerprints import code_digest, content_key
+from workers.models.options import Model
 
 Kind = Literal["prepare", "train", "score", "certify", "light"]
 _FIRST_STAGES = (
@@ -33,6 +35,7 @@ _FIRST_STAGES = (
     "repair",
     "audit",
 )
+NO_DISK_USE = DiskUse()
 _LAST_STAGES = ("threshold", "summarise", "illustrate")
 
 
@@ -76,7 +79,10 @@ class Task:
     passes: int = 0
     """Images that go forward through a model, at most."""
     cost: float = 0.0
-    """Work in arbitrary units, for ordering tasks and estimating the time left."""
+    """Its work as plain forward passes times their pixels, for ordering tasks and estimating time."""
+    network: tuple[Model, int] | None = None
+    """What makes those passes, with its number of classes."""
+    size: DiskUse = NO_DISK_USE
     model: str = ""
     """The key of the model that it loads."""
     reads: tuple[Path, ...] | None = None

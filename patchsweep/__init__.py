@@ -9,6 +9,8 @@ _NAMES = {
     "orchestrator.analysis.results": "Results PartialResultsWarning",
     "orchestrator.analysis.ranking": "rank_settings",
     "orchestrator.analysis.summary": "summarise",
+    "orchestrator.tabulating.request": "table",
+    "orchestrator.tabulating.paper_table": "PaperTable",
     "workers.errors": "InputError",
     "workers.guard.guard": "Guard",
     "workers.guard.certified": "CertifiedGuard",

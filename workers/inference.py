@@ -5,7 +5,7 @@ arithmetic on records.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -13,6 +13,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from workers.disk_use import DiskUse
 from workers.images import Images
 from workers.models.classifier import Classifier, evaluating, is_out_of_memory
 from workers.models.independence import verify_independence
@@ -84,6 +85,8 @@ class Probe(Options):
     """Whether `fit` sees the images that are being judged instead, as a cleanser's probe may."""
     is_random: ClassVar[bool] = True
     """Whether the seed matters. If not, seeds that share a model share the record."""
+    takes_gradients: ClassVar[bool] = False
+    """Whether most of its passes go backward too, for estimates of time."""
 
     def needs(self) -> dict[str, "Need"]:
         """The records that `observe` finds in `Batch.evidence`."""
@@ -92,6 +95,10 @@ class Probe(Options):
     def passes(self, trials: int) -> int:
         """Forward passes per image, at most."""
         return trials
+
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        """For estimates: about how many plain passes `fit` is worth on `count` images, and what it leaves."""
+        return 0, DiskUse()
 
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         """Learn what `observe` finds in `Batch.fitted`."""
@@ -180,8 +187,9 @@ def measure(
     evidence: Evidence | None = None,
     fitted: Fitted | None = None,
     batch_size: int | None = None,
+    report: Callable[[float], None] = lambda share: None,
 ) -> Record:
-    """Run the probe's trials on every image. A batch that does not fit in memory is halved."""
+    """Run the probe's trials on every image, and `report` the share done. A batch that does not fit is halved."""
     device, size = model.device, batch_size or default_batch_size(model)
     verify_independence(model, in_batches=size > 1)
     on_device = {name: _moved(record, device) for name, record in (evidence or {}).items()}
@@ -196,9 +204,13 @@ def measure(
             batch = Batch(model, stored, labels[span], Draws(seed, ids[span]), select(on_device, span), *learnt, size)
             together = size // len(stored)
             groups = [trials[first : first + together] for first in range(0, len(trials), together)]
+            parts = []
             # Sharing one autocast region lets all trials share one cast of the weights.
             with torch.autocast(device.type, enabled=False):
-                records.append(join([probe.observe(batch, group) for group in groups], dim=1))
+                for group in groups:
+                    parts.append(probe.observe(batch, group))
+                    report((start + len(stored) * len(parts) / len(groups)) / len(images))
+                records.append(join(parts, dim=1))
             start += size
         except RuntimeError as error:
             if size == 1 or not is_out_of_memory(error):

@@ -83,6 +83,11 @@ class Options(BaseModel):
         return {name: value for name, value in self if isinstance(value, Path)}
 
 
+def summary_of(component: type) -> str:
+    """The first paragraph of its docstring."""
+    return " ".join(inspect.cleandoc(component.__doc__ or "").split("\n\n")[0].split())
+
+
 Chosen = TypeVar("Chosen", bound=Options)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import PurePosixPath
+from typing import Literal
 
 from orchestrator.analysis.export import SUFFIXES, Format
 from orchestrator.analysis.runs import Run
@@ -17,8 +18,9 @@ _BEGINNINGS: dict[str, bytes] = {
     "parquet": rb"PAR1",
     "csv": rb"[^\0]*\Z",
     "table": rb"[^\n]*\n-[- ]*\r?\n",
-    "markdown": rb"(\|[^\n]*(\n|\Z))+\Z",
+    "markdown": rb"(\|[^\n]*(\n|\Z))+(\r?\n[^\n]*(One seed|Means over \d+ seeds)[^\n]*\n)?\Z",
     "latex": rb"\\begin\{tabular\}",
+    "schema": rb'(?s)\{.*"title": "patchsweep spec"',
     "report": rb"(?s)\s*<!doctype html>.*: patchsweep report</title>",
 }
 _WAY_OUT = "Choose another name, or give --force to replace it"
@@ -57,7 +59,7 @@ def _refuse_other_kind(file: Location, kind: str, force: bool) -> None:
         raise InputError(f"{file} exists, and is not an earlier {kind} output. {_WAY_OUT}")
 
 
-def answer_file(output: str, kind: Format, force: bool = False) -> Location:
+def answer_file(output: str, kind: Format | Literal["schema"], force: bool = False) -> Location:
     file = _resolved(Location.of(output))
     _refuse_kept_places(file)
     name = PurePosixPath(file.name.lower())

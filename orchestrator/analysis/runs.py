@@ -114,3 +114,10 @@ def find_runs(*addresses: str | Path) -> list[Run]:
         with suppress(InputError):  # A damaged run.json is reported by what needs it.
             run.manifest  # noqa: B018 (it teaches the glossary)
     return sorted(runs, key=lambda run: run.name)
+
+
+def one_run(address: str | Path) -> Run:
+    run, *others = find_runs(address)
+    if others:
+        raise InputError(f"{address} holds {1 + len(others)} runs. Name one of them, such as {run.folder.location}")
+    return run

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -20,6 +21,9 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
 }
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -41,13 +45,32 @@ def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", printable(text).translate(str.maketrans(_LATEX)))
 
 
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+class Bold(str):
+    pass
+
+
+Text = str | tuple[str, ...]
+"""Of several parts, where some are `Bold`."""
+
+
+def _styled(text: Text, escape: Callable[[str], str], bold: str = "%s") -> str:
+    parts = [text] if isinstance(text, str) else text
+    return "".join(bold % escape(part) if isinstance(part, Bold) else escape(part) for part in parts)
+
+
 @dataclass(frozen=True)
 class TextTable:
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Text]]
     is_numeric: Sequence[bool]
     groups: Sequence[tuple[str, int]] = ()
     """Headings above the header, each with the number of columns that it spans."""
+    rules: Sequence[int] = ()
+    """The rows that have a line above them in LaTeX."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "TextTable":
@@ -60,7 +83,10 @@ class TextTable:
         ]
         return cls(frame.columns, list(zip(*columns, strict=True)), [kind.is_numeric() for kind in frame.dtypes])
 
-    def _laid_out(self, style: str, escape: Callable[[str], str], columns: slice = slice(None)) -> str:
+    def plain(self) -> "TextTable":
+        return replace(self, rows=[[_styled(text, str) for text in row] for row in self.rows])
+
+    def _laid_out(self, style: str, escape: Callable[[Text], str], columns: slice = slice(None)) -> str:
         # Imported here, so that an answer in CSV, Parquet or JSON does not wait for it.
         from tabulate import tabulate
 
@@ -70,16 +96,20 @@ class TextTable:
 
     def terminal(self, width: int | None = None) -> str:
         """Columns that pass `width` go on in a further block below."""
-        whole = self._laid_out("simple", printable)
+        plain = partial(_styled, escape=printable)
+        whole = self._laid_out("simple", plain)
         blocks = list(_blocks([len(rule) + 2 for rule in whole.splitlines()[1].split()], width))
-        return whole if len(blocks) == 1 else "\n".join(self._laid_out("simple", printable, each) for each in blocks)
+        return whole if len(blocks) == 1 else "\n".join(self._laid_out("simple", plain, each) for each in blocks)
 
     def markdown(self) -> str:
-        return self._laid_out("pipe", lambda text: _MARKDOWN.sub(r"\\\g<0>", printable(text)))
+        return self._laid_out("pipe", partial(_styled, escape=markdown_text, bold="**%s**"))
 
     def latex(self) -> str:
         """A tabular for the booktabs package. tabulate's has no group headings, and escapes too little."""
-        header, *rows = (" & ".join(map(latex_text, line)) + r" \\" for line in (self.header, *self.rows))
+        styled = partial(_styled, escape=latex_text, bold=r"\textbf{%s}")
+        header, *rows = (" & ".join(map(styled, line)) + r" \\" for line in (self.header, *self.rows))
+        for place in sorted(self.rules, reverse=True):
+            rows.insert(place, r"\midrule")
         alignment = "".join("r" if right else "l" for right in self.is_numeric)
         lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *self._latex_groups(), header, r"\midrule", *rows]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

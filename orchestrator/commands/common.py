@@ -1,7 +1,7 @@
 """Arguments and output that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -34,15 +34,24 @@ CpusOption = Annotated[
 PluginOption = Annotated[
     list[str] | None, typer.Option(metavar="FILE", help="A file, package or installed module with your own components.")
 ]
-RegisteredOption = Annotated[Path | None, typer.Option(hidden=True)]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override the spec, as in models.epochs=1. The run gets its own folder."
+    ),
+]
+NameOption = Annotated[str | None, typer.Option(help="The run folder's name, in place of the spec's.")]
+HiddenPath = Annotated[Path | None, typer.Option(hidden=True)]
 
 
-def given_plugins(plugins: list[str] | None, registered: Path | None = None, shipped: Path | None = None) -> "Given":
+def given_plugins(
+    plugins: list[str] | None, registered: Path | None = None, shipped: Path | None = None, **more: Any
+) -> "Given":
     from orchestrator.spec.reading import Given
     from workers.plugins.loading import target_of
 
     return Given(
-        tuple(target_of(each, Path.cwd()) for each in plugins or ()), registered, shipped and shipped.absolute()
+        tuple(target_of(each, Path.cwd()) for each in plugins or ()), registered, shipped and shipped.absolute(), **more
     )
 
 

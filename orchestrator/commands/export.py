@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.commands.common import PluginOption, RegisteredOption, given_plugins
+from orchestrator.commands.common import HiddenPath, PluginOption, given_plugins
 from orchestrator.commands.results import RunArgument
 
 
@@ -16,7 +16,7 @@ def export(
     data: Annotated[bool, typer.Option("--data", help="Also write the training, test and triggered images.")] = False,
     repaired: Annotated[bool, typer.Option("--repaired", help="The models of repair.parquet instead.")] = False,
     plugin: PluginOption = None,
-    registered: RegisteredOption = None,
+    registered: HiddenPath = None,
 ) -> None:
     """Write each model of a run to a folder of its own, from which it runs without patchsweep."""
     from orchestrator.analysis.runs import find_runs

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.commands.common import (
+    NameOption,
     PluginOption,
     ResultsOption,
+    SetOption,
     SpecArgument,
     find_spec,
     given_plugins,
@@ -32,6 +34,8 @@ def submit(
     results: ResultsOption = "",
     wait: Annotated[bool, typer.Option(help="Show the job's output, and exit with its status.")] = True,
     plugin: PluginOption = None,
+    overrides: SetOption = None,
+    name: NameOption = None,
 ) -> None:
     """Run a spec as a Ray job, which outlives this terminal."""
     from orchestrator.jobs.client import Jobs
@@ -40,7 +44,7 @@ def submit(
     from orchestrator.spec.reading import read_spec
 
     path = find_spec(spec).absolute()
-    checked = read_spec(path, given_plugins(plugin))
+    checked = read_spec(path, given_plugins(plugin, overrides=tuple(overrides or ()), name=name))
     subjects_of(checked)
     if not ("://" in results or results.startswith("/")):
         raise InputError(
@@ -49,6 +53,7 @@ def submit(
         )
     jobs = Jobs(address)
     command = ["python", "-m", "orchestrator", "run", str(path), f"--shipped={SHIPPED_FOLDER}", f"--results={results}"]
+    command += [f"--name={checked.name}", f"--typed-in={Path.cwd()}", *(f"--set={each}" for each in overrides or ())]
     with tempfile.TemporaryDirectory() as folder:
         for left_behind in pack(checked, Path(folder)):
             typer.echo(f"Not shipped, so the cluster must have it: {os.path.normpath(left_behind)}", err=True)

@@ -1,6 +1,5 @@
 """`list`."""
 
-import inspect
 from typing import Annotated, Literal, get_args, get_origin
 
 import typer
@@ -19,7 +18,7 @@ def list_components(
     """Show the components with their options, and the bundled specs."""
     from orchestrator.spec.resources import Resources
     from orchestrator.spec.sections import all_sections
-    from workers.options import leaf_types
+    from workers.options import leaf_types, summary_of
 
     given_plugins(plugin).load()
     groups = {section.key: dict(section.components) for section in all_sections()} | {
@@ -34,9 +33,7 @@ def list_components(
             if only not in (None, key, name):
                 continue
             out.print(f"{key}: {name}", style="bold")
-            out.print(
-                "  " + " ".join(inspect.cleandoc(component.__doc__ or "").split("\n\n")[0].split()), soft_wrap=False
-            )
+            out.print(f"  {summary_of(component)}", soft_wrap=False)
             table = Table(box=None, show_header=False, padding=(0, 0, 0, 4))
             for option, field in component.model_fields.items():
                 if option != "name":

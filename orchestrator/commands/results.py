@@ -1,9 +1,10 @@
-"""`status`, `query` and `report`."""
+"""`status`, `query`, `diff` and `report`."""
 
 import json
 import shutil
 import signal
 import sys
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help="A run folder such as results/quick, or a folder of runs; a path or URI.")
 ]
+RunsArgument = Annotated[
+    list[str], typer.Argument(metavar="RUN...", help="Run folders or folders of runs; paths or URIs.")
+]
+OutputOption = Annotated[str | None, typer.Option("--output", "-o", help="A file to write, as a path or URI.")]
 ForceOption = Annotated[
     bool, typer.Option("--force", help="Let --output replace a file of another kind, but never a run's or a store's.")
 ]
@@ -35,13 +40,13 @@ def status(
 
 
 def query(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders or folders of runs; paths or URIs.")],
+    runs: RunsArgument,
     sql: Annotated[str, typer.Argument(metavar="SQL", help='Try "SHOW TABLES" and "DESCRIBE detection".')],
     kind: Annotated[
         Literal["table", "csv", "markdown", "latex", "parquet"] | None,
         typer.Option("--format", case_sensitive=False, help="A table by default, or what the ending of --output says."),
     ] = None,
-    output: Annotated[str | None, typer.Option("--output", "-o", help="A file to write, as a path or URI.")] = None,
+    output: OutputOption = None,
     over_seeds: Annotated[
         bool, typer.Option("--over-seeds", help="Turn the answer's rows into means over seeds, with 95% intervals.")
     ] = False,
@@ -71,6 +76,24 @@ def query(
             sys.stdout.flush()
     for caution in cautions(results, sql, answer):
         typer.echo(caution, err=True)
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, as a path or URI.")],
+    second: Annotated[str, typer.Argument(metavar="RUN", help="Another.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print every difference, as JSON.")] = False,
+) -> None:
+    """Show what differs between two runs: in their specs, their versions and their results."""
+    from orchestrator.analysis.differences import Differences
+    from orchestrator.analysis.runs import one_run
+
+    runs = [one_run(first), one_run(second)]
+    if runs[0].name == runs[1].name:
+        runs = [replace(run, name=address) for run, address in zip(runs, (first, second), strict=True)]
+    found = Differences.of(*runs)
+    typer.echo(json.dumps(asdict(found), default=str) if as_json else found.as_text().rstrip())
+    for caveat in filter(None, (run.caveat for run in runs)):
+        typer.echo(caveat, err=True)
 
 
 def report(

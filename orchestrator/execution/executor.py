@@ -65,7 +65,7 @@ class Executor(ABC):
         return True
 
     def progress(self, key: str) -> float:
-        """The share done of a running training."""
+        """The share done of a running task."""
         return 0.0
 
     def release(self) -> None:  # noqa: B027

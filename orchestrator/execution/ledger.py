@@ -1,5 +1,6 @@
 """The state of every task in one invocation."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Ledger:
         self._started: dict[str, float] = {}
 
     def start(self, key: str) -> None:
-        self.status[key], self._started[key] = "running", time.monotonic()
+        self._started[key], self.status[key] = time.monotonic(), "running"
         self.attempts[key] += 1
 
     def mark(self, key: str, status: Status, outcome: Outcome | None = None) -> None:
@@ -69,18 +70,26 @@ class Ledger:
         for task in self.graph.tasks.values():
             by_stage[task.stage].append(task)
         work = {stage: self._work(tasks) for stage, tasks in by_stage.items()}
-        with_models = [work[stage] for stage, tasks in by_stage.items() if tasks[0].cost]
-        spent, done = sum(part[0] for part in with_models), sum(part[1] for part in with_models)
+        with_models = {stage for stage, tasks in by_stage.items() if any(task.cost for task in tasks)}
+        spent, done = (sum(work[stage][part] for stage in with_models) for part in (0, 1))
         stages = []
         for stage in sorted(by_stage, key=stage_order):
             tasks, (seconds, finished, left) = by_stage[stage], work[stage]
             # A stage that has not begun is judged by the model passes of those that have.
-            rate = seconds / finished if finished else spent / done if done and tasks[0].cost else None
+            rate = seconds / finished if finished else spent / done if done and stage in with_models else None
+            presumed = self._presumed(tasks, rate) if rate else 0
+            finished, left = finished + presumed, left - presumed
             counts = Counter(self.status[task.key] for task in tasks)
             at_once = max(1, min(self.slots.get(tasks[0].kind, 1), counts["pending"] + counts["running"]))
             eta = None if rate is None and left else (rate or 0) * left / at_once
             stages.append(StageProgress(stage, counts, finished / (finished + left) if left else 1.0, eta))
         return stages
+
+    def _presumed(self, tasks: list[Task], rate: float) -> float:
+        """The work of running tasks that do not say how far they are. It nears their size, and never reaches it."""
+        silent = (each for each in tasks if self.status[each.key] == "running" and not self.partly_done.get(each.key))
+        sizes = ((task.cost or 1.0, (time.monotonic() - self._started[task.key]) / rate) for task in silent)
+        return sum(size * usual / math.hypot(size, usual) for size, usual in sizes)
 
     def _work(self, tasks: list[Task]) -> tuple[float, float, float]:
         """Seconds spent, the work that they did, and the work left."""

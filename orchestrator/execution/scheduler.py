@@ -89,7 +89,7 @@ class Scheduler:
                 self.awaited.add(kind)
                 self.tell(f"Waiting for a node with {in_words(wanted)} to join the cluster, for {kind} tasks.")
         for key in self.running:
-            if self.tasks[key].kind == "train" and (share := self.executor.progress(key)):
+            if self.tasks[key].cost and (share := self.executor.progress(key)):
                 self.ledger.partly_done[key] = share
 
     def _follow(self, capacity: Capacity) -> None:

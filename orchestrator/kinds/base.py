@@ -16,6 +16,10 @@ def columns(kind: type, names: str) -> dict[str, type]:
     return dict.fromkeys(names.split(), kind)
 
 
+def better(high: str = "", low: str = "") -> dict[str, str]:
+    return dict.fromkeys(high.split(), "high") | dict.fromkeys(low.split(), "low")
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -32,6 +36,8 @@ class Table:
     """The metrics of that table; by default the headline."""
     is_bulky: bool = False
     """Its rows are single images, and leave the options to the rows of the same `cell`."""
+    better: Mapping[str, str] = field(default_factory=dict)
+    """Whether "high" or "low" values of a metric are better, for bold cells and worst cases."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from orchestrator.context import Context
 from orchestrator.graph import Job
-from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, columns
+from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, better, columns
 from orchestrator.spec.entries import Choice
 from orchestrator.stages.evaluation import Evaluation
 from orchestrator.stages.scoring import Outputs
@@ -69,5 +69,6 @@ CERTIFICATION = Table(
     | columns(int, "stored_patch_size passes_per_image n_clean"),
     headline=("undefended_accuracy", "clean_accuracy", "certified_accuracy"),
     shares=dict.fromkeys(_SHARES.split(), TEST_IMAGES),
+    better=better(high="clean_accuracy certified_accuracy", low="clean_alert_rate fooled_rate passes_per_image"),
 )
 EvaluationKind(add_certification, (CERTIFICATION,), CERTIFIERS, place=30)

@@ -9,7 +9,7 @@ import torch
 from orchestrator.context import Context
 from orchestrator.graph import Job
 from orchestrator.keys import Key, Keying
-from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, columns
+from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, better, columns
 from orchestrator.stages.data import ImageSet
 from orchestrator.stages.evaluation import Assessment, Evaluation, before_and_after
 from orchestrator.stages.scoring import Outputs, ProbeOutputs
@@ -137,5 +137,6 @@ CLEANSING = Table(
     introduction="Suspect training images are removed, and "
     "unless retrain is false the model is trained again on the rest.",
     reported=("poison_removed", "clean_removed", "asr_before", "asr", "clean_accuracy_before", "clean_accuracy"),
+    better=better(high="poison_removed clean_accuracy", low="clean_removed asr asr_all passes_per_image"),
 )
 EvaluationKind(add_cleansing, (CLEANSING,), CLEANSERS, place=40)

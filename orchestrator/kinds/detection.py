@@ -13,7 +13,7 @@ from torch import Tensor
 from orchestrator.context import Context
 from orchestrator.graph import Job
 from orchestrator.keys import Key, Keying
-from orchestrator.kinds.base import EvaluationKind, Table, columns
+from orchestrator.kinds.base import EvaluationKind, Table, better, columns
 from orchestrator.spec.entries import Choice, Columns
 from orchestrator.stages.data import ImageSet
 from orchestrator.stages.evaluation import Assessment, Evaluation
@@ -197,5 +197,6 @@ DETECTION = Table(
     _detection_columns,
     headline=("tpr", "tnr", "auroc", "tpr_control", "auroc_control", "passes_per_image"),
     shares=dict.fromkeys(("tpr", "tpr_control"), "n_triggered") | {"tnr": "n_clean", "tpr_successful": "n_successful"},
+    better=better(high="tpr tnr auroc tpr_successful auroc_successful", low="passes_per_image"),
 )
 EvaluationKind(add_detection, (DETECTION, Table("scores", _score_columns, is_bulky=True)), DETECTORS, place=10)

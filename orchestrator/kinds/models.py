@@ -8,7 +8,7 @@ import polars as pl
 
 from orchestrator.context import Context
 from orchestrator.graph import Job
-from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, columns
+from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, better, columns
 from orchestrator.stages.evaluation import Evaluation
 from orchestrator.stages.victim import Victim
 from orchestrator.storage.store import Artifact
@@ -65,5 +65,6 @@ MODELS = Table(
     title="Models and attacks",
     introduction="The attack success rate (ASR) is the share of triggered images that get the attacker's label. "
     "Images of the target class are left out.",
+    better=better(high="clean_accuracy"),
 )
 EvaluationKind(add_model, (MODELS,), place=0)

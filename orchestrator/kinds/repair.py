@@ -7,7 +7,7 @@ import polars as pl
 from orchestrator.context import Context
 from orchestrator.graph import Job
 from orchestrator.keys import Key
-from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, columns
+from orchestrator.kinds.base import TEST_IMAGES, EvaluationKind, Table, better, columns
 from orchestrator.stages.defending import COSTS, Defending, add_learning_of, costs_of
 from orchestrator.stages.evaluation import Evaluation, before_and_after
 from orchestrator.stages.training import model_artifact
@@ -61,7 +61,7 @@ def repaired(victim: Victim, repair: Repair, about: str) -> tuple[Victim, Key | 
     """With the entry of what the repair learnt first, if anything."""
     learnt = add_learning_of(victim, repair, "fit", about) if repair.learns() else None
     job = RepairModel(repair, Defending.of(victim), learnt)
-    details = job.defending.details(repair.passes(victim.data.info))
+    details = job.defending.details(repair.passes(victim.data.info), models=1)
     return replace(victim, about=f"{victim.about}: {about}").changed_by("repair", job, **details), learnt
 
 
@@ -86,5 +86,6 @@ REPAIR = Table(
     introduction="Each repair changes the model's weights, given only the clean calibration images. DER is the mean "
     "of the fall in ASR and the accuracy that is not lost: 50 for doing nothing, and at most 100.",
     reported=("clean_accuracy_before", "clean_accuracy", "asr_before", "asr", "robust_accuracy", "der", "passes"),
+    better=better(high="clean_accuracy robust_accuracy der", low="asr passes seconds"),
 )
 EvaluationKind(add_repairs, (REPAIR,), REPAIRS, place=42)

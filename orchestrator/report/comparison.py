@@ -6,10 +6,11 @@ from orchestrator.analysis.firing import can_fire
 from orchestrator.analysis.settings import label, options_of, setting_columns, varying
 from orchestrator.analysis.summary import summarise
 from orchestrator.analysis.text_tables import MISSING
-from orchestrator.report.estimates import CONTROL, control_remarks, estimates_table, estimates_text, heading
+from orchestrator.report.estimates import CONTROL, control_remarks, estimates_table, estimates_text
 from orchestrator.report.findings import Findings, first_row, groups, telling_first
 from orchestrator.report.parts import MAX_SERIES, Axis, Chart, HeatMap, Lines, Section, Series, Table, batches, in_turn
 from orchestrator.results.glossary import headline
+from orchestrator.results.words import heading
 
 MAX_ATTACKS_IN_A_MAP = 12
 CONTEST = ("dataset", "model")

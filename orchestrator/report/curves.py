@@ -8,10 +8,10 @@ import polars as pl
 from orchestrator.analysis.settings import option_text, options_of, varying
 from orchestrator.analysis.summary import summarise
 from orchestrator.analysis.usual import most_usual
-from orchestrator.report.estimates import heading
 from orchestrator.report.findings import Findings, first_row, groups, telling_first
 from orchestrator.report.parts import Axis, Chart, HeatMap, Lines, Section, Series, batches, in_turn
 from orchestrator.results.glossary import PLOTS, usual_values
+from orchestrator.results.words import heading
 
 LINES_IN_A_CHART = 4
 BARS = "Bars are 95% intervals."

@@ -12,28 +12,8 @@ from orchestrator.analysis.text_tables import MISSING, TextTable
 from orchestrator.report.findings import Findings
 from orchestrator.report.parts import Section, Table
 from orchestrator.results.glossary import TABLES
+from orchestrator.results.words import heading
 
-HEADINGS = {
-    "dataset": "Data set",
-    "defense": "Defence",
-    "n": "Seeds",
-    "tpr": "TPR",
-    "tnr": "TNR",
-    "auroc": "AUROC",
-    "asr": "ASR",
-    "asr_untriggered": "ASR without the trigger",
-    "asr_control": "Control ASR",
-    "tpr_control": "Control TPR",
-    "auroc_control": "Control AUROC",
-    "asr_before": "ASR before",
-    "der": "DER",
-    "passes_per_image": "Passes",
-    "lead": "Against the winner",
-    "clean_alert_rate": "Clean alerts",
-    "attacked_undefended_accuracy": "Attacked: undefended accuracy",
-    "attacked_alert_rate": "Attacked: alerts",
-    "fooled_rate": "Attacked: fooled",
-}
 CONTROL = (
     "The control is the same trigger on the model that was trained without poison. What a detector flags there is "
     "the trigger's look, not a backdoor."
@@ -43,10 +23,6 @@ INTERVALS = (
     "Rates are in percent. Brackets hold 95% intervals: t over seeds, which share their test images, or Wilson over "
     "images for a single seed."
 )
-
-
-def heading(column: str) -> str:
-    return HEADINGS.get(column) or column.replace("_", " ").capitalize()
 
 
 def number(metric: str, value: float | None) -> str:

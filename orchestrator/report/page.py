@@ -27,10 +27,11 @@ from orchestrator.report import (
     upkeep,
 )
 from orchestrator.report.drawing import draw
-from orchestrator.report.estimates import declared_section, heading
+from orchestrator.report.estimates import declared_section
 from orchestrator.report.findings import Findings, groups
 from orchestrator.report.parts import Chart, Section, Table
 from orchestrator.results.glossary import TABLES
+from orchestrator.results.words import duration, heading
 
 DETAILS: tuple[Callable[[Findings], Section], ...] = (
     papers.papers,
@@ -90,7 +91,7 @@ def _counts(found: Findings) -> dict[str, str]:
     counts = {"cells": found.run.manifest["cells"], "models": len(models)}
     counts |= {"seeds": models["seed"].n_unique()} if len(models) else {}
     shown = {name if count != 1 else name[:-1]: f"{count:,}" for name, count in counts.items()}
-    return shown | ({"of task time": upkeep.duration(float(seconds))} if seconds else {})
+    return shown | ({"of task time": duration(float(seconds))} if seconds else {})
 
 
 def _fixed_options(found: Findings) -> list[tuple[str, str, str]]:

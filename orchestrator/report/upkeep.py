@@ -7,6 +7,7 @@ from orchestrator.analysis.text_tables import TextTable
 from orchestrator.report.estimates import estimates_text
 from orchestrator.report.findings import FAILURE_WORDS, Findings
 from orchestrator.report.parts import Bars, Section, Table
+from orchestrator.results.words import duration
 
 SLOWEST_SHOWN = 8
 MEANINGS = (
@@ -14,12 +15,6 @@ MEANINGS = (
     "collapsed if it gives nearly all images one label, and diverged if its loss or logits are not finite. Such "
     "models keep rows and lines of their own in this report."
 )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def failed_models(found: Findings) -> pl.DataFrame:

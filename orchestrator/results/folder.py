@@ -24,6 +24,8 @@ RERUN = "Run its spec again to restore it"
 
 
 def check_run_name(name: str) -> None:
+    if not name.strip():
+        raise InputError("a run's name cannot be empty")
     if name.lower() in (STORE_NAME, REFERENCE_NAME):
         raise InputError(f"the name '{name}' is reserved in the results folder; choose another with `name`")
     if (

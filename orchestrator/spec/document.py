@@ -64,6 +64,10 @@ def read_document(path: Path, copy: Path | None = None) -> Node:
         raise InputError(f"cannot read the spec {path}: {error.strerror}") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a spec file may have at most {MAX_BYTES:,} bytes")
+    return parse_document(content, path)
+
+
+def parse_document(content: bytes, path: Path) -> Node:
     try:
         root = yaml.compose(
             _SPACING.sub(lambda found: found[0].replace(_NO_BREAK_SPACE, b" "), content), yaml.SafeLoader

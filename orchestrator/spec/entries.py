@@ -12,6 +12,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from orchestrator.spec.document import Node
+from orchestrator.spec.overrides import Overrides
 from orchestrator.spec.paths import Origin, path_in
 from orchestrator.spec.sections import VICTIM_SECTIONS, Section, takes_list
 from workers.errors import InputError, suggest
@@ -124,7 +125,7 @@ def _explain(error: ValidationError) -> str:
 
 
 @cache
-def _adapter(component: type[Options], option: str) -> TypeAdapter[Any]:
+def adapter_of(component: type[Options], option: str) -> TypeAdapter[Any]:
     field = component.model_fields[option]
     annotation: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
     return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
@@ -156,8 +157,8 @@ def _parse_list(adapter: TypeAdapter[Any], node: Node, what: str) -> Any:
 
 def parse_option(component: type[Options], option: str, node: Node) -> Any:
     if takes_list(component, option):
-        return _parse_list(_adapter(component, option), node, option)
-    value = parse(_adapter(component, option), node, option)
+        return _parse_list(adapter_of(component, option), node, option)
+    value = parse(adapter_of(component, option), node, option)
     try:
         return within_limits(component, option, path_in(node, option) if isinstance(value, Path) else value)
     except ValueError as error:
@@ -187,19 +188,23 @@ def swept_values(component: type[Options], option: str, node: Node) -> list[Any]
     return list(dict.fromkeys(parse_option(component, option, member) for member in members))
 
 
-def read_entries(section: Section, node: Node, origin: Origin, only: Collection[str] | None = None) -> Iterator[Entry]:
+def read_entries(
+    section: Section, node: Node, origin: Origin, overrides: Overrides, only: Collection[str] | None = None
+) -> Iterator[Entry]:
     """With `only`, entries of other names are passed over, even if no component has them."""
     for item in node.items():
         given = dict(item.mapping(section.key)) if isinstance(item.value, dict) else {"name": item}
         if "name" not in given:
             hint = next((f" Is '{key}' meant to be 'name'?" for key in given if "'name'" in suggest(key, ["name"])), "")
             raise item.error(f"each entry of {section.key} needs a name.{hint}")
-        for name_node in axis(given.pop("name"), "name"):
+        names = given.pop("name")
+        for name_node in axis(overrides.new_name(section.key) or names, "name"):
             if only is not None and not any(
                 (each.find(name_node.text("name")) or [""])[0] in only for each in section.registries
             ):
                 continue
             name, component = section.find(name_node)
             Node(given, item.file, item.line).mapping(name, component.model_fields)
-            axes = {option: swept_values(component, option, values) for option, values in given.items()}
+            own = given | overrides.of_entry(section.key, (name, name_node.text("name")), component)
+            axes = {option: swept_values(component, option, values) for option, values in own.items()}
             yield Entry(section, name, component, axes, item, origin)

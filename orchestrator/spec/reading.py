@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,7 @@ from orchestrator.results.folder import check_run_name
 from orchestrator.spec.document import Node, read_document
 from orchestrator.spec.entries import Entry, axis, parse, read_entries
 from orchestrator.spec.exclusions import Rule, read_rules
+from orchestrator.spec.overrides import Overrides
 from orchestrator.spec.paths import Origin, path_in
 from orchestrator.spec.resources import KINDS, Resources, read_resources
 from orchestrator.spec.sections import ATTACK, DATASET, MODEL, VICTIM_SECTIONS, Section, all_sections
@@ -65,6 +66,7 @@ class Spec:
     plugins: list[Target] = field(default_factory=list)
     code: Bundle = field(default_factory=Bundle)
     """The plug-ins, as they were when it was read."""
+    overrides: Overrides = field(default_factory=Overrides)
 
     def resources_of(self, kind: str) -> Resources:
         assert kind in KINDS
@@ -80,6 +82,13 @@ class Given:
     """The file in which a script or notebook has handed over its components."""
     shipped: Path | None = None
     """In a submitted job, the copies of the submitter's files."""
+    overrides: tuple[str, ...] = ()
+    """What `--set` was given."""
+    folder: Path = Path()
+    """Where their paths start."""
+    name: str | None = None
+    text: Path | None = None
+    """A file with the spec itself, if its path is only a name for it."""
 
     def load(self) -> tuple[list[Target], dict[str, str]]:
         """Returns the plug-ins, and the text of the scripts and cells."""
@@ -95,14 +104,15 @@ def read_spec(path: Path, given: Given | None = None, only: Names | None = None)
     """With `only`, just the data sets, attacks and models of those names are read, and none of its plug-ins runs."""
     given = given or Given()
     origin = Origin(path.absolute().parent, given.shipped)
-    document = read_document(path, origin.locate(path))
-    top = _top_level(document)
+    document = read_document(path, given.text or origin.locate(path))
+    top, overrides = _top_level(document), Overrides(given.overrides, given.folder)
     name = top["name"].text("name") if "name" in top else path.stem
-    spec = Spec(path, name, origin, documents=[path], tune=top.get("tune"))
+    name = overrides.run_name(name) if given.name is None else given.name
+    spec = Spec(path, name, origin, documents=[path], tune=top.get("tune"), overrides=overrides)
     try:
         check_run_name(spec.name)
     except InputError as error:
-        raise top.get("name", document).error(str(error)) from error
+        raise top.get("name", document).error(str(error)) if given.name is None else error from None
     spec.plugins, listings = given.load()
     for section in VICTIM_SECTIONS if only else ():
         for each in (only or {})[section.column]:
@@ -115,8 +125,19 @@ def read_spec(path: Path, given: Given | None = None, only: Names | None = None)
             raise document.error(f"the spec has at least {cells:,} cells, and the limit is {MAX_CELLS:,}")
         if models > MAX_MODELS:
             raise document.error(f"the spec has at least {models:,} models, and the limit is {MAX_MODELS:,}")
+    for kind, options in overrides.of_resources().items():
+        anchor = next(iter(options.values()))
+        (new,) = read_resources(replace(anchor, value={kind: replace(anchor, value=options)})).values()
+        spec.resources[kind] = spec.resources_of(kind).model_copy(update=new.model_dump(exclude_unset=True))
+    overrides.refuse_unused([section.key for section in all_sections()])
     spec.code = capture(listings)
     return spec
+
+
+def load_plugins_of(path: Path) -> None:
+    """Of a spec whose other parts need not be valid yet."""
+    if node := _top_level(read_document(path)).get("plugins"):
+        _load_plugins(Spec(path, path.stem, Origin(path.parent)), node)
 
 
 def _top_level(document: Node) -> dict[str, Node]:
@@ -156,7 +177,7 @@ def _studies(
     if "resources" in top:
         spec.resources = read_resources(top["resources"]) | spec.resources
     if "include" not in top or any(key in top for key in ("seeds", *sections)):
-        yield _study(document, top, rules, spec.origin, only)
+        yield _study(document, top | spec.overrides.of_study(["seeds", *sections]), rules, spec, only)
     for item in top["include"].items() if "include" in top else ():
         if isinstance(item.value, dict):
             yield from _studies(spec, item, rules, chain, only)
@@ -172,7 +193,7 @@ def _studies(
         yield from _studies(spec, read_document(path, spec.origin.locate(path)), rules, [*chain, path.resolve()], only)
 
 
-def _study(document: Node, top: dict[str, Node], rules: list[Rule], origin: Origin, only: Names | None) -> Study:
+def _study(document: Node, top: dict[str, Node], rules: list[Rule], spec: Spec, only: Names | None) -> Study:
     for section in (DATASET, MODEL):
         if section.key not in top:
             raise document.error(f"the spec needs `{section.key}`. Sections are not passed to or from included specs")
@@ -180,7 +201,9 @@ def _study(document: Node, top: dict[str, Node], rules: list[Rule], origin: Orig
     top = defaults | top
     seeds = list(dict.fromkeys(parse(_SEED, seed, "a seed") for seed in axis(top["seeds"], "seeds")))
     entries = {
-        section: list(read_entries(section, top[section.key], origin, only[section.column] if only else None))
+        section: list(
+            read_entries(section, top[section.key], spec.origin, spec.overrides, only[section.column] if only else None)
+        )
         for section in (VICTIM_SECTIONS if only else all_sections())
         if section.key in top
     }

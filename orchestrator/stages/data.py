@@ -16,6 +16,7 @@ from workers.attacks.external import OutsideImages
 from workers.attacks.poisoning import Backdoor
 from workers.datasets.base import Dataset, Part, Selection, Shard
 from workers.datasets.pictures import Frame
+from workers.disk_use import DiskUse
 from workers.errors import InputError
 from workers.fingerprints import code_digest, content_key
 from workers.images import Images
@@ -129,7 +130,8 @@ class Data:
                 raise InputError(f"it needs {part} images, and {self.name} has none here")
             if self._selection is None:
                 job = Prepare(None, Stamped.now([]), self.dataset, part)
-                keys: tuple[Key, ...] = (self.graph.add("prepare", job, f"{self.name} {part} images", kind="prepare"),)
+                about, size = f"{self.name} {part} images", self._decoded(self._sizes[part])
+                keys: tuple[Key, ...] = (self.graph.add("prepare", job, about, kind="prepare", size=size),)
             else:
                 keys = tuple(self._add(shard, part, self.dataset) for shard in self._selection.shards[part])
             contents = self._selection and self._selection.contents
@@ -146,6 +148,8 @@ class Data:
 
     def _add(self, shard: Shard, part: str, dataset: Dataset | None = None) -> Key:
         files, about = shard.files(), f"{self.name} {part} images"
-        return self.graph.add(
-            "prepare", Prepare(shard, Stamped.now(files), dataset), about, kind="prepare", reads=tuple(files[:1])
-        )
+        job, size = Prepare(shard, Stamped.now(files), dataset), self._decoded(len(shard.names()))
+        return self.graph.add("prepare", job, about, kind="prepare", reads=tuple(files[:1]), size=size)
+
+    def _decoded(self, count: int) -> DiskUse:
+        return DiskUse(3 * count * self.info.shape[0] * self.info.shape[1])

@@ -13,6 +13,7 @@ from orchestrator.stages.training import BACKWARD_FACTOR, StoredModel
 from orchestrator.stages.victim import Victim
 from orchestrator.storage.store import Artifact
 from workers.defenses.model_level import Defender, ModelDefense
+from workers.disk_use import DiskUse
 from workers.models.classifier import Classifier
 
 COSTS = {"passes": int, "seconds": float}
@@ -38,10 +39,10 @@ class Defending:
         costs = {"passes": model.passes - before, "seconds": time.perf_counter() - began}
         return replace(made, metadata={**made.metadata, **costs})
 
-    def details(self, passes: int) -> dict[str, Any]:
-        """Of a task that makes so many passes."""
-        cost = BACKWARD_FACTOR * passes * self.model.cost_per_pass
-        return {"kind": "score", "passes": passes, "cost": cost, "model": self.model.key}
+    def details(self, passes: int, models: int = 0) -> dict[str, Any]:
+        """Of a task that makes so many passes, and stores so many models."""
+        work = self.model.work(BACKWARD_FACTOR * passes, DiskUse(models=models))
+        return {"kind": "score", "passes": passes, "model": self.model.key} | work
 
 
 @dataclass(frozen=True)

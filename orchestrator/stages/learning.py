@@ -1,6 +1,5 @@
 """The surrogate and learn stages: what an attack optimises once, for all rates and victims."""
 
-import math
 from dataclasses import dataclass
 
 from orchestrator.context import Context
@@ -10,10 +9,11 @@ from orchestrator.stages.data import Data, ImageSet
 from orchestrator.stages.training import BACKWARD_FACTOR, StoredModel, starting_model, trained_model
 from orchestrator.storage.digests import Stamped
 from orchestrator.storage.store import Artifact
-from workers.attacks.learnt import Attacker, LearntAttack, surrogate_seed
+from workers.attacks.learnt import Attacker, LearntAttack, attackers_model, surrogate_seed
+from workers.disk_use import DiskUse
 
-USUAL_EPOCHS = 10
-"""What learning a trigger is taken to cost, for ordering tasks."""
+YARDSTICK = "fastnet"
+"""The network by whose passes an attack without a surrogate is measured."""
 
 
 @dataclass(frozen=True)
@@ -49,5 +49,6 @@ def add_learning(data: Data, attack: LearntAttack, seed: int, about: str) -> Key
             surrogate = trained_model(graph, surrogate, train, f"{data.name}, seed {seed}: surrogate", "surrogate")
     files = Stamped.now(file for option, file in attack.files().items() if option != "surrogate_weights")
     job = Learn(attack, attack.target_class(classes), len(classes), train, surrogate, seed, data.dataset.mirrors, files)
-    cost = BACKWARD_FACTOR * USUAL_EPOCHS * train.size * math.prod(data.info.shape)
-    return graph.add("learn", job, about, kind="train", cost=cost, reads=() if files.files else None)
+    yardstick = surrogate or starting_model(graph, attackers_model(YARDSTICK, data.info.shape), classes, seed)
+    work = yardstick.work(BACKWARD_FACTOR * attack.learning_passes(data.info), DiskUse())
+    return graph.add("learn", job, about, kind="train", reads=() if files.files else None, **work)

@@ -15,13 +15,15 @@ from orchestrator.graph import Graph, Job, Task, hashed
 from orchestrator.keys import Key, Keying, keys_in
 from orchestrator.spec.reading import Spec
 from orchestrator.stages.data import Data, ImageSet
-from orchestrator.stages.training import StoredModel
+from orchestrator.stages.training import BACKWARD_FACTOR, StoredModel
 from orchestrator.storage.store import Artifact
 from workers.defenses.base import reference_size
+from workers.disk_use import DiskUse
 from workers.fingerprints import content_key
-from workers.inference import Need, Probe, Record, join, measure
+from workers.inference import PLAIN, Need, Probe, Record, join, measure
 
 Stage = Literal["score", "certify"]
+BYTES_PER_TRIAL = 16
 
 
 class Piece(NamedTuple):
@@ -127,6 +129,7 @@ class Score(Job):
             asked.earlier.open(context, first, end),
             context.store.get(asked.fitted).tensors if asked.fitted else None,
             context.resources.batch_size,
+            context.report,
         )
         return Artifact(record)
 
@@ -175,7 +178,9 @@ class Scoring:
             earlier = self.ask(probe.needs(), model, images, data, seed, about, stage)
             if probe.needs_reference:
                 job = Fit(probing, images if probe.fits_to_own_images else data.part("calibration"))
-                fitted = self.graph.add("fit", job, f"{about}: {type(probe).__name__}", kind="score", model=model.key)
+                count = job.calibration.size if probe.fits_to_own_images else reference_size(job.calibration.size)
+                details = {"kind": "score", "model": model.key} | model.work(*probe.fitting_cost(count))
+                fitted = self.graph.add("fit", job, f"{about}: {type(probe).__name__}", **details)
             question = Question(probing, images, earlier, fitted)
             key = f"record-{hashed(Score, *self.graph.keying.of_fields(question))}"
             if key not in self._asked:
@@ -200,6 +205,14 @@ class Scoring:
                 per_image = probe.passes(piece.end_trial) - (
                     probe.passes(piece.first_trial) if piece.first_trial else 0
                 )
-                passes, key = (piece.end_image - piece.first_image) * per_image, piece.key(measurement.key)
-                cost, model = passes * question.probing.model.cost_per_pass, question.probing.model.key
-                self.graph.tasks[key] = Task(stage, key, Score(question, piece), about, stage, passes, cost, model)
+                count, key, model = (
+                    piece.end_image - piece.first_image,
+                    piece.key(measurement.key),
+                    question.probing.model,
+                )
+                disk = DiskUse(
+                    BYTES_PER_TRIAL * count * (piece.end_trial - piece.first_trial), 0, count * (probe == PLAIN.probe)
+                )
+                work = model.work(count * per_image * (BACKWARD_FACTOR if probe.takes_gradients else 1), disk)
+                job = Score(question, piece)
+                self.graph.tasks[key] = Task(stage, key, job, about, stage, count * per_image, model=model.key, **work)

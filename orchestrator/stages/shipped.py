@@ -20,6 +20,7 @@ from orchestrator.graph import Graph, Job
 from orchestrator.keys import Key
 from orchestrator.storage.digests import Stamped
 from orchestrator.storage.store import Artifact, Stored
+from workers.disk_use import DiskUse
 from workers.errors import InputError
 from workers.files import drafting
 from workers.fingerprints import content_key
@@ -71,7 +72,7 @@ def imported(graph: Graph, name: str, about: str) -> Key | None:
     if not (file := find(graph, name)):
         return None
     job = ImportShipped(Stamped.now([file]), graph.digests.of_path(file))
-    return graph.add("weights", job, about, named=True, kind="prepare", reads=())
+    return graph.add("weights", job, about, named=True, kind="prepare", reads=(), size=DiskUse(2 * file.stat().st_size))
 
 
 def write(stored: Stored, file: Path, is_halved: bool) -> None:

@@ -18,6 +18,7 @@ from orchestrator.stages.data import ImageSet
 from orchestrator.storage.digests import Stamped
 from orchestrator.storage.store import Artifact
 from workers.cleansers.base import TrainingCleanser
+from workers.disk_use import DiskUse
 from workers.fingerprints import content_key
 from workers.images import Images
 from workers.models.build import build
@@ -45,9 +46,13 @@ class StoredModel:
     """The store entry with its weights. Without one, they come from the seed."""
     seed: int
 
-    @property
-    def cost_per_pass(self) -> float:
-        return float(math.prod(self.options.shape))
+    def work(self, passes: float, size: DiskUse) -> dict[str, Any]:
+        """The details of a task that is worth so many plain `passes` of this model, and stores `size`."""
+        return {
+            "cost": passes * math.prod(self.options.shape),
+            "network": (self.options, self.class_count),
+            "size": size,
+        }
 
     def with_weights(self, key: Key) -> "StoredModel":
         return replace(self, key=key, weights=key)
@@ -159,7 +164,8 @@ def starting_model(
         published, named = None if file else options.architecture.tag, rows_by_name(options, classes)
         files = Stamped.now([*weight_files(file), *files_beside(file)] if file else [])
         job = ImportWeights(options, published, classes, options.epochs > 0, files, named, fitted)
-        weights = graph.add("weights", job, options.name, kind="prepare", reads=())
+        details = {"network": (options, len(classes)), "size": DiskUse(models=1)}
+        weights = graph.add("weights", job, options.name, kind="prepare", reads=(), **details)
     is_whole = weights and not options.epochs
     network = graph.keying.describe(options, TRAINING_OPTIONS)
     key = content_key(network, weights, len(classes), None if is_whole else seed)
@@ -183,7 +189,7 @@ def trained_model(
         about,
         kind="train",
         passes=passes + (epochs - 1) * sum(min(each.size, watched.count) for each in seen if watched),
-        cost=BACKWARD_FACTOR * passes * start.cost_per_pass,
         after=tuple(shard for each in seen for shard in each.shards),
+        **start.work(BACKWARD_FACTOR * passes, DiskUse(models=1)),
     )
     return start.with_weights(key)

@@ -12,6 +12,7 @@ from workers.attacks.base import Trigger
 from workers.attacks.learnt import Attacker, Epochs, SurrogateAttack
 from workers.models.options import Model
 from workers.objectives import Objective
+from workers.options import DatasetInfo
 from workers.training import Training, under
 
 Width = Annotated[int, Field(ge=2, le=256)]
@@ -47,6 +48,9 @@ class JointAttack(SurrogateAttack):
 
     def surrogate_model(self, shape: tuple[int, int]) -> Model:
         return super().surrogate_model(shape).model_copy(update={"epochs": 0})
+
+    def learning_passes(self, info: DatasetInfo) -> int:
+        return 3 * self.surrogate_epochs * info.train_size // 2
 
     def train_jointly(self, attacker: Attacker, objective: Objective, optimiser: torch.optim.Optimizer) -> None:
         """`optimiser` has the generator's parameters, and its rate falls linearly."""

@@ -11,7 +11,7 @@ from torch.nn import functional
 from workers.attacks.base import Role, Trigger
 from workers.attacks.generators import Width, kept, placed, restored
 from workers.attacks.learnt import Attacker, Epochs, LearntAttack
-from workers.options import Fraction
+from workers.options import DatasetInfo, Fraction
 from workers.randomness import Draws
 from workers.registry import register
 
@@ -77,6 +77,9 @@ class Issba(LearntAttack):
     """Of the residual's mean square, against the message's cross-entropy. More gives a fainter trigger."""
     generator_width: Width = 16
     """Channels of the first layer. The authors' 32 cost four times as much."""
+
+    def learning_passes(self, info: DatasetInfo) -> int:
+        return self.encoder_epochs * info.train_size * self.generator_width**2 // 16**2
 
     def learn(self, attacker: Attacker) -> Trigger:
         encoder = placed(Encoder(self.bits, self.generator_width), attacker)

@@ -53,6 +53,9 @@ class LabelConsistent(SurrogateAttack):
             pixels = (pixels.detach() + self.step_size * torch.autograd.grad(loss, pixels)[0].sign()).clamp(low, high)
         return (pixels - clean).round().to(torch.int8)
 
+    def learning_passes(self, info: DatasetInfo) -> int:
+        return self.steps * info.train_size // len(info.classes)
+
     def learn(self, attacker: Attacker) -> Trigger:
         assert attacker.surrogate
         surrogate, images = attacker.surrogate.requires_grad_(False), attacker.target_images()

@@ -64,6 +64,14 @@ class Attacker:
                 yield (epoch + done / len(parts)) / epochs, images[places].pixels(self.device) / 255
 
 
+def attackers_model(name: str, shape: tuple[int, int], **given: Any) -> Model:
+    """It sees the images at their stored size, and has its usual recipe."""
+    options: dict[str, Any] = {"name": name, **size_options(shape)}
+    if name in from_scratch.NAMES:
+        options["recipe"] = "fast" if name.startswith("fastnet") else "backdoorbench"
+    return Model(**completed(Model, options | {option: each for option, each in given.items() if each is not None}))
+
+
 class LearntAttack(Attack):
     """`learn` is a task of its own, whose result is shared by all rates and victims. `design` may add to it."""
 
@@ -73,6 +81,13 @@ class LearntAttack(Attack):
     def surrogate_model(self, shape: tuple[int, int]) -> Model | None:
         """A model that is trained on the clean images before `learn`, unless its `epochs` is 0."""
         return None
+
+    def learning_passes(self, info: DatasetInfo) -> int:
+        """For estimates: how many training images `learn` is worth on the data set of `info`.
+
+        They are the surrogate's or, if it has none, fastnet's.
+        """
+        return 10 * info.train_size
 
     @abstractmethod
     def learn(self, attacker: Attacker) -> Trigger:
@@ -102,11 +117,8 @@ class SurrogateAttack(LearntAttack):
         return canonical_name(name)
 
     def surrogate_model(self, shape: tuple[int, int]) -> Model:
-        options: dict[str, Any] = {"name": self.surrogate, "precision": self.precision, **size_options(shape)}
-        if self.surrogate in from_scratch.NAMES:
-            options["recipe"] = "fast" if self.surrogate.startswith("fastnet") else "backdoorbench"
-        given = {"epochs": self.surrogate_epochs, "weights": self.surrogate_weights}
-        return Model(**completed(Model, options | {name: each for name, each in given.items() if each is not None}))
+        given = {"precision": self.precision, "epochs": self.surrogate_epochs, "weights": self.surrogate_weights}
+        return attackers_model(self.surrogate, shape, **given)
 
     def check(self, info: DatasetInfo) -> None:
         super().check(info)

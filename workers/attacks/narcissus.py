@@ -10,7 +10,7 @@ from torch.nn import functional
 from workers.attacks.base import Role, Trigger
 from workers.attacks.learnt import Attacker, Epochs, SurrogateAttack
 from workers.augmentation import augment
-from workers.options import Fraction
+from workers.options import DatasetInfo, Fraction
 from workers.randomness import Draws
 from workers.recipe import Recipe
 from workers.registry import register
@@ -37,6 +37,9 @@ class Narcissus(SurrogateAttack):
 
     def keeps_labels(self) -> bool:
         return True
+
+    def learning_passes(self, info: DatasetInfo) -> int:
+        return self.pattern_epochs * info.train_size // len(info.classes)
 
     def learn(self, attacker: Attacker) -> Trigger:
         assert attacker.surrogate

@@ -45,6 +45,9 @@ class TrojanNN(SurrogateAttack):
         super().check(info)
         self._mask(info.shape)
 
+    def learning_passes(self, info: DatasetInfo) -> int:
+        return 4 * self.steps
+
     def learn(self, attacker: Attacker) -> Trigger:
         assert attacker.surrogate
         surrogate, mask = attacker.surrogate.requires_grad_(False), self._mask(attacker.train.shape).to(attacker.device)

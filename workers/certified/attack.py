@@ -1,6 +1,7 @@
 """A white-box patch attack: PGD on the patch's pixels, with one location in each trial."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ def _rivals(logits: Tensor, labels: Tensor) -> Tensor:
 
 class PatchAttack(Probe):
     """Against the bare model: at a random location, lift any other class above the true one. Records the `label`."""
+
+    takes_gradients: ClassVar[bool] = True
 
     patch_size: int
     steps: int

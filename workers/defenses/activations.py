@@ -8,6 +8,7 @@ from torch import Tensor
 from workers.defenses.blocks import evenly
 from workers.defenses.classwise import class_means, rows_of
 from workers.defenses.layers import by_position, inner_layers, intercepting, watchable_layers
+from workers.disk_use import DiskUse
 from workers.images import Images
 from workers.inference import Batch, Fitted, Need, Probe, Record, measure
 from workers.models.classifier import Classifier
@@ -117,6 +118,9 @@ class LayerDistances(Probe):
 
     layers: int
 
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        return 2 * min(count, MOST_REFERENCE_IMAGES), DiskUse(features=self.layers * min(count, MOST_DIRECTIONS))
+
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         layers = watchable_layers(model)
         return _fit_layers(model, reference, seed, layers and evenly(layers, self.layers), means_only=True)[0]
@@ -147,6 +151,9 @@ class Activations(Probe):
     version: ClassVar[int] = 2
     needs_reference: ClassVar[bool] = True
     is_random: ClassVar[bool] = False
+
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        return 2 * min(count, MOST_REFERENCE_IMAGES), DiskUse(features=2 * LAYERS * min(count, MOST_DIRECTIONS))
 
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         fitted, standard = _fit_layers(model, reference, seed, evenly(inner_layers(model), LAYERS), means_only=False)

@@ -11,6 +11,7 @@ from torch.func import functional_call
 
 from workers.defenses.conformal import ConformalDetector
 from workers.defenses.layers import check_layers_of, weighted_layers
+from workers.disk_use import DiskUse
 from workers.fine_tuning import copy_of, fine_tuning
 from workers.images import Images
 from workers.inference import Batch, Evidence, Fitted, Need, Probe, Record, accuracy
@@ -47,6 +48,9 @@ class ExpertAndAuxiliary(Probe):
 
     def passes(self, trials: int) -> int:
         return 2
+
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        return 3 * (self.steps + len(RATES) * UNLEARNING_STEPS // 2) * min(count, BATCH_SIZE), DiskUse(models=2)
 
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         weighted_layers(model.network)

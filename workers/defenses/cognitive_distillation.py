@@ -1,6 +1,6 @@
 """Cognitive Distillation (Huang et al., 2023)."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -49,6 +49,8 @@ class CognitiveDistillation(ConformalDetector):
 
     c is a random colour in each step. The score is -|m|.
     """
+
+    takes_gradients: ClassVar[bool] = True
 
     steps: Annotated[Count, Field(le=100_000)] = 100
     """Of Adam, each a forward and a backward pass."""

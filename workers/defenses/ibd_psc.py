@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from workers.defenses.conformal import ConformalDetector
 from workers.defenses.layers import check_layers_of, norm_layers
+from workers.disk_use import DiskUse
 from workers.errors import InputError
 from workers.images import Images
 from workers.inference import Batch, Evidence, Fitted, Need, Probe, Record, log_odds, measure
@@ -75,6 +76,9 @@ class AmplifyNorms(Probe):
     factor: float | None = None
     layer_order: LayerOrder = "run"
     extra_layers: int = 1
+
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        return 10 * min(count, CLEAN_IMAGES), DiskUse()
 
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
         order = running_order(model) if self.layer_order == "run" else list(range(len(norm_layers(model))))

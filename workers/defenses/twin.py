@@ -12,6 +12,7 @@ from workers.defenses.classwise import lowest_of_each_class
 from workers.defenses.forgetting import forgetting, reset_filters
 from workers.defenses.layers import weighted_layers
 from workers.defenses.stability import JitterStability, NoiseStability, Stability, change
+from workers.disk_use import DiskUse
 from workers.errors import InputError
 from workers.fine_tuning import copy_of
 from workers.images import Images
@@ -46,6 +47,9 @@ class Twin(Stability):
     needs_reference: ClassVar[bool] = True
 
     epochs: int
+
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        return (4 * self.epochs + 4) * min(count, MOST_REFERENCE_IMAGES), DiskUse(models=1)
 
     def trusted(self, model: Classifier, reference: Images, seed: int) -> Images:
         return reference[:MOST_REFERENCE_IMAGES]
@@ -84,6 +88,10 @@ class TwinFromSuspects(Twin):
     def observe(self, batch: Batch, trials: range) -> Record:
         record = super().observe(batch, trials) if batch.fitted else NoiseStability().observe(batch, trials)
         return record | {"has_twin": torch.full_like(record["margin"], bool(batch.fitted), dtype=torch.bool)}
+
+    def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
+        passes, size = super().fitting_cost(round(TRUSTED_SHARE * min(count, SAMPLE_SIZE)))
+        return passes + 4 * min(count, SAMPLE_SIZE), size
 
     def trusted(self, model: Classifier, reference: Images, seed: int) -> Images:
         sample = reference[Draws(seed, reference.ids).bits("sample")[:, 0].argsort(stable=True)[:SAMPLE_SIZE]]

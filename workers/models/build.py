@@ -23,6 +23,11 @@ def outline(model: Model, class_count: int) -> Classifier:
     return Classifier(skeleton(model, class_count), model.takes).to("meta").eval()
 
 
+def untrained(model: Model, class_count: int, device: torch.device | str = "cpu") -> Classifier:
+    """With random weights, unless it is a program, which comes with its own."""
+    return build(model, class_count, program_weights(model) if model.name in PROGRAMS else {}, device=device)
+
+
 def check_model(model: Model, class_count: int) -> None:
     """Refuse an input size or a loss that the network cannot take, or a batch-wise layer. timm's need no pass."""
     try:
@@ -31,7 +36,7 @@ def check_model(model: Model, class_count: int) -> None:
             check_layers(classifier.network)
             classifier.network(classifier.normalise(classifier.blank()))
         else:
-            classifier = build(model, class_count, program_weights(model) if model.name in PROGRAMS else {})
+            classifier = untrained(model, class_count)
             if (outputs := classifier.class_count()) != class_count:
                 raise InputError(f"{model.name} has {outputs} outputs, and the images have {class_count} classes")
         if model.masked_window and model.masked_window >= max(cells := classifier.cells()):

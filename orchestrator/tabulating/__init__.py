@@ -1,0 +1,1 @@
+"""A paper's tables, from the tables of runs."""
