@@ -16,11 +16,12 @@ from orchestrator.plan import Plan
 from workers.cgroups import usable_cores
 from workers.devices import default_device
 from workers.inference import default_batch_size
+from workers.memory import tune_allocator
 from workers.models.build import untrained
 from workers.models.options import Model
 from workers.recipe import Recipe
 
-SECONDS_TIMED = 0.04
+SECONDS_TIMED = 0.06
 SECONDS_PER_TASK = 0.02
 SECONDS_PER_DECODED_BYTE = 2e-8
 SECONDS_TO_START_RAY, SECONDS_FOR_ANY_RUN = 10, 6
@@ -48,11 +49,13 @@ def speed_of(options: Model, class_count: int, device: torch.device) -> Speed:
         return clock() - began
 
     torch.set_num_threads(1)
+    tune_allocator()
     try:
         features, count = model.with_features(model.blank())[1], 1
         while (taken := seconds(count)) < SECONDS_TIMED and count < default_batch_size(model):
             count = min(4 * count, default_batch_size(model))
-        taken = min(taken, seconds(count)) if count > 1 else taken
+        # The first passes of a size also choose kernels and claim memory.
+        taken = min(seconds(count) for _ in range(1 + 2 * (count > 1)))
     finally:
         torch.set_num_threads(threads)
     return Speed(taken / count, sum(each.nbytes for each in model.state_dict().values()), 4 * features.numel())

@@ -16,6 +16,7 @@ def list_components(
     plugin: PluginOption = None,
 ) -> None:
     """Show the components with their options, and the bundled specs."""
+    from orchestrator.catalogue import OWN, methods, short_citation
     from orchestrator.spec.resources import Resources
     from orchestrator.spec.sections import all_sections
     from workers.options import leaf_types, summary_of
@@ -34,6 +35,8 @@ def list_components(
                 continue
             out.print(f"{key}: {name}", style="bold")
             out.print(f"  {summary_of(component)}", soft_wrap=False)
+            if (about := methods().get(key, {}).get(name)) and about.paper != OWN:
+                out.print(f"  From {short_citation(about.paper)}.")
             table = Table(box=None, show_header=False, padding=(0, 0, 0, 4))
             for option, field in component.model_fields.items():
                 if option != "name":

@@ -102,7 +102,7 @@ def report(
     figures: Annotated[int, typer.Option(min=0, help="The most figures of each kind.")] = 6,
     force: ForceOption = False,
 ) -> None:
-    """Write report.html, and beside it each figure as PDF and PNG and each table as LaTeX and CSV."""
+    """Write report.html, and beside it each figure as PDF, SVG and PNG, each table as LaTeX and CSV, and BibTeX."""
     from orchestrator.analysis.destinations import report_folder
     from orchestrator.analysis.runs import find_runs
     from orchestrator.report.publishing import publish

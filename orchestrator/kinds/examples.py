@@ -6,7 +6,7 @@ settings, at most three misses and three false alarms.
 
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 from torch import Tensor, nn
@@ -42,6 +42,8 @@ def _artifact(rows: list[dict[str, Any]]) -> Artifact:
 class Views(Job):
     """One test image as it is, with the trigger, and as the model sees it in the first trial of the paper's probes."""
 
+    version: ClassVar[int] = 2
+
     clean: ImageSet
     attack: Attacked | None
     takes: InputFormat
@@ -49,7 +51,7 @@ class Views(Job):
     seed: int
 
     def run(self, context: Context) -> Artifact:
-        source, clean, index, views = self.clean, self.clean.open(context), 0, {}
+        source, clean, index, views, gain = self.clean, self.clean.open(context), 0, {}, None
         if attack := self.attack:
             source, labels = attack.triggered, attack.triggered.open(context).labels
             index = int(attack.aim(labels).counted.byte().argmax())
@@ -61,10 +63,12 @@ class Views(Job):
             views["triggered"] = shown.pixels()[0]
         if len(views) == 2:
             change = (views["triggered"].int() - views["clean"].int()).abs()
+            gain = 255 / max(1, int(change.max()))
             views["difference"] = (change * 255 // change.max().clamp(min=1)).byte()
         shared = {"image": source.names(context)[index], "true_class": self.classes[int(shown.labels)]}
         views |= self._perturbed(shown)
-        return _artifact([shared | {"kind": kind, "png": as_png(pixels, VIEW_SIDE)} for kind, pixels in views.items()])
+        rows = [shared | {"kind": kind, "png": as_png(pixels, VIEW_SIDE)} for kind, pixels in views.items()]
+        return _artifact([row | {"score": gain if row["kind"] == "difference" else None} for row in rows])
 
     def _perturbed(self, image: Images) -> dict[str, Tensor]:
         resizer = Classifier(nn.Identity(), self.takes)

@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.kinds.base import kinds
 from orchestrator.recording.schema import schemas
 from orchestrator.results.glossary import BUILT_IN_FILE
-from orchestrator.spec.sections import method_sections
+from orchestrator.spec.sections import all_sections, method_sections
 from workers.defenses import DETECTORS
 from workers.options import Plot
 
@@ -39,9 +39,14 @@ def declared() -> dict[str, Any]:
         table["has_health"] = "health" in columns[name]
     histograms = {name: list(map(asdict, each.histograms)) for name, each in DETECTORS.items() if each.histograms}
     sections = [section.column for section in method_sections()]
-    return json.loads(
-        json.dumps({"sections": sections, "tables": described, "plots": _plots(), "histograms": histograms})
-    )
+    bibtex = {
+        f"{section.column} {name}": str(entry)
+        for section in all_sections()
+        for name, component in section.components.items()
+        if (entry := getattr(component, "bibtex", None))
+    }
+    parts = {"sections": sections, "tables": described, "plots": _plots(), "histograms": histograms, "bibtex": bibtex}
+    return json.loads(json.dumps(parts))
 
 
 if __name__ == "__main__":

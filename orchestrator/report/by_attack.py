@@ -92,7 +92,8 @@ def audit(found: Findings, frame: pl.DataFrame, section: Section) -> None:
             )
             for row in rows.head(4 * found.most).iter_rows(named=True)
         ]
-        section.galleries.append(Gallery(f"What {rows['the_audit'][0]} recovered for the most suspect class", own))
+        title = f"What {rows['the_audit'][0]} recovered"
+        section.charts.append(Gallery(title, title, "For the most suspect class, at the lowest seed.", own, 4))
 
 
 def completed(found: Findings, section: Section) -> Section:

@@ -12,7 +12,7 @@ from orchestrator.report.parts import MAX_SERIES, Axis, Chart, HeatMap, Lines, S
 from orchestrator.results.glossary import headline
 from orchestrator.results.words import heading
 
-MAX_ATTACKS_IN_A_MAP = 12
+MAX_ATTACKS_IN_A_MAP = 9
 CONTEST = ("dataset", "model")
 OPTIMISTIC = (
     "Each defence is at its best setting over all attacks. That setting was picked on the test images, so its "

@@ -1,4 +1,4 @@
-"""Draw a chart as PDF and PNG."""
+"""Draw a chart as PDF, SVG and PNG."""
 
 import io
 import warnings
@@ -15,7 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 from rich.cells import cell_len
 
-from orchestrator.report.parts import Axis, Bars, Chart, HeatMap, Histogram, Lines, Series, batches
+from orchestrator.report.parts import Axis, Bars, Chart, Gallery, HeatMap, Histogram, Lines, Series, batches
+from orchestrator.report.picture_grid import picture_grid
 from orchestrator.report.style import (
     COLOURS,
     DOTS_PER_INCH,
@@ -37,8 +38,8 @@ MOST_TICKS = 8
 
 class Drawing(NamedTuple):
     pdf: bytes
+    svg: bytes
     png: bytes
-    inches: float
 
 
 def _legend_columns(names: Sequence[str]) -> list[list[str]]:
@@ -130,33 +131,40 @@ def _histogram(chart: Histogram) -> Axes:
     return axes
 
 
+def _cell_text(value: float, is_percent: bool, is_tight: bool) -> str:
+    if np.isnan(value):
+        return "-"
+    if is_tight:
+        return f"{100 * value:.0f}" if is_percent else f"{value:.2f}".removeprefix("0")[:3]
+    return f"{100 * value:.1f}" if is_percent else f"{value:.3f}"
+
+
 def _heat_map(chart: HeatMap) -> Axes:
-    rows, columns = [wrapped(name, 2.3) for name in chart.rows], [wrapped(name, 0.62) for name in chart.columns]
-    is_slanted = any(len(word) > 9 for name in chart.columns for word in name.split())
-    columns = [wrapped(name, 2.3) for name in chart.columns] if is_slanted else columns
-    left, longest = max(extent(name)[0] for name in rows) + 0.35, max(extent(name)[0] for name in columns)
-    cell = max(0.48, 0 if is_slanted else longest + 0.04, (WIDTH - left - 0.75) / len(columns))
-    below = 0.35 + max(extent(name)[1] for name in columns) + (0.55 * longest if is_slanted else 0)
-    plot = cell * len(columns), max(1.3, len(rows) * max(0.28, *(extent(name)[1] for name in rows)))
-    axes = canvas(chart.title, plot, max(left, 0.8 * longest * is_slanted), below, right=0.75)
-    factor, values, colours = (
-        100 if chart.is_percent else 1,
-        np.array(chart.values, dtype=float),
-        colormaps["Blues"],
-    )
-    mesh = axes.pcolormesh(
-        factor * values, cmap=colours, vmin=factor * chart.least, vmax=factor, edgecolors="white", lw=1
-    )
-    dark = chart.least + 0.65 * (1 - chart.least)
+    """To keep to a column, many cells get smaller letters, fewer digits and upright names."""
+    rows = [wrapped(name, 1.15) for name in chart.rows]
+    left = max(extent(name)[0] for name in rows) + 0.3
+    cell = (WIDTH - left - 0.1) / len(chart.columns)
+    is_upright = LETTER_WIDTH * max(len(word) for name in chart.columns for word in name.split()) > cell
+    columns = [wrapped(name, 1.8 if is_upright else cell + 0.01) for name in chart.columns]
+    below = 0.8 + max(extent(name)[0 if is_upright else 1] for name in columns)
+    plot = cell * len(columns), max(0.8, len(rows) * max(0.24, *(extent(name)[1] for name in rows)))
+    axes = canvas(chart.title, plot, left, below, right=0.1)
+    factor, values = 100 if chart.is_percent else 1, np.array(chart.values, dtype=float)
+    look = {"cmap": colormaps["Blues"], "vmin": factor * chart.least, "vmax": factor, "edgecolors": "white", "lw": 1}
+    mesh = axes.pcolormesh(factor * values, **look)
+    dark, is_tight = chart.least + 0.65 * (1 - chart.least), cell < 4.5 * LETTER_WIDTH
+    size = FONT_SIZE * min(1, cell / (LETTER_WIDTH * (3.5 if is_tight else 5.5)))
     for (row, column), value in np.ndenumerate(values):
-        text = "-" if np.isnan(value) else f"{100 * value:.1f}" if chart.is_percent else f"{value:.3f}"
-        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color="white" if value > dark else "black")
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
-    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
+        text, colour = _cell_text(value, chart.is_percent, is_tight), "white" if value > dark else "black"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=size)
+    lines = max(extent(name)[1] for name in columns)
+    turn: dict[str, Any] = {"rotation": 90, "size": FONT_SIZE * min(1, cell / lines)} if is_upright else {}
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **turn)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(len(rows), 0), frame_on=False)
     axes.tick_params(length=0)
-    bar = axes.figure.colorbar(mesh, axes.inset_axes((1 + 0.1 / plot[0], 0, 0.1 / plot[0], 1)), label=chart.value_label)
+    place = axes.inset_axes((0.1, (0.38 - below) / plot[1], 0.8, 0.07 / plot[1]))
+    bar = axes.figure.colorbar(mesh, place, orientation="horizontal", label=chart.value_label)
     bar.set_ticks((factor * np.linspace(chart.least, 1, 3)).tolist())
     return axes
 
@@ -173,12 +181,12 @@ def _bars(chart: Bars) -> Axes:
 
 
 def figure_of(chart: Chart) -> Figure:
-    draw = {Lines: _lines, Histogram: _histogram, HeatMap: _heat_map, Bars: _bars}[type(chart)]
+    draw = {Lines: _lines, Histogram: _histogram, HeatMap: _heat_map, Bars: _bars, Gallery: picture_grid}[type(chart)]
     return draw(chart).figure  # type: ignore[operator]
 
 
 def draw(chart: Chart) -> Drawing:
-    pdf, png = io.BytesIO(), io.BytesIO()
+    pdf, svg, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
     # Fonts for wide letters are mostly not TrueType, and matplotlib embeds those validly only as Type 3.
     fonts = {"pdf.fonttype": 3} if cell_len(words := repr(chart)) > len(words) else {}
     with style.context(["default", settings(), fonts]), warnings.catch_warnings():
@@ -186,5 +194,6 @@ def draw(chart: Chart) -> Drawing:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = figure_of(chart)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        figure.savefig(svg, format="svg", metadata={"Date": None})
         figure.savefig(png, format="png", dpi=DOTS_PER_INCH)
-    return Drawing(pdf.getvalue(), png.getvalue(), figure.get_figwidth())
+    return Drawing(pdf.getvalue(), svg.getvalue(), png.getvalue())

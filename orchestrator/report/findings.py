@@ -1,6 +1,6 @@
 """A run's tables as the report reads them, and the names that it gives to what was compared."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -30,11 +30,12 @@ class Findings:
             self._tables[name] = pl.DataFrame() if scanned is None else without_unused_options(scanned.collect())
         return self._tables[name]
 
-    def rows_of(self, table: str, column: str, values: Iterable[str]) -> pl.DataFrame:
+    def rows_of(self, table: str, column: str, values: Iterable[str], kinds: Sequence[str] = ()) -> pl.DataFrame:
         """Some rows of a table that is too large to read whole."""
         scanned = self.run.scan(table)
         if scanned is None:
             return pl.DataFrame()
+        scanned = scanned.filter(pl.col("kind").is_in(kinds)) if kinds else scanned
         return scanned.filter(pl.col(column).is_in(list(values))).collect(engine="streaming")
 
     @cached_property

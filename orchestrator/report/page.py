@@ -26,10 +26,12 @@ from orchestrator.report import (
     training,
     upkeep,
 )
+from orchestrator.report.bibliography import bibliography
 from orchestrator.report.drawing import draw
 from orchestrator.report.estimates import declared_section
 from orchestrator.report.findings import Findings, groups
 from orchestrator.report.parts import Chart, Section, Table
+from orchestrator.report.style import WIDTH
 from orchestrator.results.glossary import TABLES
 from orchestrator.results.words import duration, heading
 
@@ -69,8 +71,8 @@ class Files(dict[str, bytes]):
         while f"{name}.pdf" in self:
             name = f"{stem}-{(count := count + 1)}"
         drawing = draw(chart)
-        self.update({f"{name}.pdf": drawing.pdf, f"{name}.png": drawing.png})
-        return {"name": name, "source": _data_uri(drawing.png), "inches": round(drawing.inches, 2)}
+        self.update({f"{name}.{ending}": content for ending, content in drawing._asdict().items()})
+        return {"name": name, "source": _data_uri(drawing.png)}
 
     def add_table(self, table: Table, caveat: str | None) -> None:
         comments = "".join(f"% {latex_text(line)}\n" for line in (table.title, caveat, *table.notes) if line)
@@ -111,6 +113,7 @@ def render(found: Findings, folder_name: str) -> tuple[str, Files]:
     run, files, sections = found.run, Files(), sections_of(found)
     for table in (table for section in sections for table in section.tables):
         files.add_table(table, run.caveat)
+    files["references.bib"] = (bibtex := bibliography(found)).encode()
     environment = Environment(
         loader=PackageLoader("orchestrator.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -127,6 +130,7 @@ def render(found: Findings, folder_name: str) -> tuple[str, Files]:
         folder=folder_name,
         most_rows=ROWS_ON_THE_PAGE,
         draw=files.add_chart,
-        data_uri=_data_uri,
+        bibtex=bibtex,
+        inches=WIDTH,
     )
     return page, files

@@ -97,15 +97,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    png: bytes
+    png: bytes | None
     title: str
     detail: str = ""
 
 
 @dataclass(frozen=True)
-class Gallery:
-    title: str
+class Gallery(Chart):
     pictures: Sequence[Picture]
+    across: int = 6
 
 
 @dataclass
@@ -115,11 +115,10 @@ class Section:
     introduction: str = ""
     charts: list[Chart] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    galleries: list[Gallery] = field(default_factory=list)
     left_out: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self.charts or self.tables or self.galleries)
+        return bool(self.charts or self.tables)
 
     def first(self, items: Sequence[Item], most: int) -> list[Item]:
         """Keeps count of the rest, so that the page can say that there are more."""

@@ -13,7 +13,7 @@ from orchestrator.storage.location import Location
 from workers.errors import InputError
 
 FIGURES_OF_EACH_KIND = 6
-_OWN_NAME = re.compile(r"[a-z0-9-]+\.(pdf|png|tex|csv)")
+_OWN_NAME = re.compile(r"[a-z0-9-]+\.(pdf|svg|png|tex|csv|bib)")
 
 
 def _contents_file(target: Location) -> Location:

@@ -46,6 +46,7 @@ def settings() -> dict[str, Any]:
         "legend.frameon": False,
         # Many venues refuse the Type 3 fonts that matplotlib writes by default.
         "pdf.fonttype": 42,
+        "svg.hashsalt": "the same file from the same run",
     }
 
 
