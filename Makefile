@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLOORS ?= .venv-floors
 
-.PHONY: demo test test-floors pins lint bench cluster-test
+.PHONY: demo test test-floors pins docs lint bench cluster-test
 
 demo: .venv/installed
 	$(BIN)/patchsweep run specs/quick.yaml
@@ -22,6 +22,10 @@ test-floors:
 pins: .venv/installed
 	$(BIN)/python -m workers.pins
 	$(BIN)/python -m orchestrator.recording.glossary
+
+# After a change to results/reference or to a method's description.
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

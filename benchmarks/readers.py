@@ -56,7 +56,7 @@ def _reader(what: str, dataset: Dataset) -> Figure:
     sides += [partial(_pillow, files, selection.info.shape[0])] if len(files) == count else []
     ours, *pillow = in_turns(*sides)
     note = f"listing {listing:.2f} s" + "".join(f"; Pillow alone {count / seconds:,.0f}" for seconds in pillow)
-    return Figure(f"{what} at {selection.facts.shape[0]} px", count / ours, "images/s", note)
+    return Figure(f"{what} at {selection.info.shape[0]} px", count / ours, "images/s", note)
 
 
 def _memory(bench: Bench, count: int) -> tuple[float, float]:

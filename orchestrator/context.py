@@ -49,6 +49,7 @@ class Context:
         return sum(model.passes for model in self._models)
 
     def counting(self, model: Classifier) -> Classifier:
+        """Return `model`, whose passes from now on count towards this task's."""
         if model not in self._models:
             model.passes = 0
             self._models.append(model)
@@ -56,6 +57,7 @@ class Context:
 
     def reuse(self, key: str, load: Callable[[], Classifier]) -> Classifier:
         # The store is part of the name because two stores can hold one key with different rounding.
+        """The model of this `key` if the worker still has it, and otherwise what `load` gives."""
         name = (str(self.store.root), key, self.device, self.resources.compile)
         if name not in _loaded:
             while len(_loaded) >= MODELS_KEPT:
@@ -65,6 +67,7 @@ class Context:
         return self.counting(_loaded[name])
 
     def report(self, share_done: float) -> None:
+        """Say how far the task is: `share_done` runs from 0 to 1."""
         if time.monotonic() - self._reported_at >= SECONDS_BETWEEN_REPORTS:
             self._reported_at = time.monotonic()
             self.on_progress(share_done)

@@ -52,14 +52,15 @@ class Job(ABC):
     """Raise it when the same inputs come to give another artifact."""
 
     @abstractmethod
-    def run(self, context: Context) -> Artifact: ...
+    def run(self, context: Context) -> Artifact:
+        """Do the work. The `context` has the store, the device and a way to report progress."""
 
     def inputs(self) -> Iterable[str]:
         """The store entries that `run` reads. Asked once the graph is whole."""
         return keys_in_fields(self)
 
     def identity(self, keying: Keying) -> object:
-        """All that decides its artifact, as JSON."""
+        """All that decides its artifact, as JSON. `keying` describes options and files."""
         return keying.of_fields(self)
 
 

@@ -23,6 +23,8 @@ def as_png(pixels: Tensor, longest_side: int | None = None) -> bytes:
 
 @dataclass(frozen=True)
 class Images:
+    """Labelled 8-bit images of one size. Indexing gives a subset, and reads no pixel."""
+
     shards: tuple[Tensor, ...]
     """uint8, each of shape (images, 3, height, width)."""
     starts: Tensor
@@ -39,18 +41,20 @@ class Images:
 
     @classmethod
     def of(cls, pixels: Tensor, labels: Tensor) -> "Images":
+        """From uint8 `pixels` of shape (images, 3, height, width), and their `labels`."""
         pixels = pixels.contiguous()
         ids = torch.tensor([hash64(image.data) for image in pixels.numpy()], dtype=torch.int64)
         return cls.from_shards([pixels], labels.long(), ids)
 
     @classmethod
     def from_shards(cls, shards: Sequence[Tensor], labels: Tensor, ids: Tensor) -> "Images":
+        """From `shards` of pixels, with the `labels` and `ids` of all their images in order."""
         starts = torch.tensor([0, *map(len, shards[:-1])]).cumsum(0)
         return cls(tuple(shards), starts, torch.arange(len(labels)), labels, ids)
 
     @classmethod
     def joined(cls, parts: Sequence["Images"]) -> "Images":
-        """Of whole, unedited sets."""
+        """The `parts` as one set. They must be whole and unedited."""
         labels, ids = torch.cat([part.labels for part in parts]), torch.cat([part.ids for part in parts])
         shards = [shard for part in parts for shard in part.shards]
         return replace(cls.from_shards(shards, labels, ids), files=tuple(file for part in parts for file in part.files))
@@ -66,7 +70,7 @@ class Images:
         return self.shards[0].shape[2], self.shards[0].shape[3]
 
     def pixels(self, device: torch.device | str = "cpu") -> Tensor:
-        """Read every image of this set into one uint8 tensor. Slice the set first."""
+        """Read every image of this set into one uint8 tensor on `device`. Slice the set first."""
         on_gpu = torch.device(device).type == "cuda"
         gathered = torch.empty((len(self), 3, *self.shape), dtype=torch.uint8, pin_memory=on_gpu)
         owners, counts = (torch.bucketize(self.rows, self.starts, right=True) - 1).unique_consecutive(

@@ -57,7 +57,10 @@ class Batch:
 
 
 def read_logits(logits: Tensor, watched: Tensor) -> Record:
-    """Reduce (images, trials, classes) to the label, the entropy and the standing of each image's watched class."""
+    """Reduce `logits` of shape (images, trials, classes) to the label and the entropy.
+
+    It also gives the margin and the probability of each image's `watched` class.
+    """
     index = watched[:, :, None].expand(-1, logits.shape[1], 1)
     log_probabilities = logits.log_softmax(2)
     return {
@@ -75,7 +78,10 @@ def log_odds(logits: Tensor, watched: Tensor) -> Tensor:
 
 
 class Probe(Options):
-    """Trial t of an image depends only on the options, the seed, the image and t. So fewer trials are a prefix."""
+    """A way of questioning the model about an image, such as showing it with some cells dropped.
+
+    Trial t of an image depends only on the options, the seed, the image and t. So fewer trials are a prefix.
+    """
 
     version: ClassVar[int] = 1
     """Raise it when the same options come to give another record."""
@@ -93,7 +99,7 @@ class Probe(Options):
         return {"plain": PLAIN}
 
     def passes(self, trials: int) -> int:
-        """Forward passes per image, at most."""
+        """Forward passes for so many `trials` of one image, at most."""
         return trials
 
     def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
@@ -101,11 +107,11 @@ class Probe(Options):
         return 0, DiskUse()
 
     def fit(self, model: Classifier, reference: Images, seed: int) -> dict[str, Tensor]:
-        """Learn what `observe` finds in `Batch.fitted`."""
+        """Learn what `observe` finds in `Batch.fitted`, from the `model`, clean `reference` images and the `seed`."""
         raise NotImplementedError
 
     def view(self, batch: Batch, trial: int) -> Tensor:
-        """The pixels that the model sees in this trial."""
+        """The pixels that the model sees for the images of `batch` in this `trial`."""
         raise NotImplementedError
 
     def views(self, batch: Batch, trials: range) -> Tensor:
@@ -115,11 +121,14 @@ class Probe(Options):
         return torch.stack([self.view(batch, trial) for trial in trials], dim=1).flatten(0, 1)
 
     def observe(self, batch: Batch, trials: range) -> Record:
+        """What these `trials` show for the images of `batch`, as tensors of shape (images, trials, ...)."""
         logits = batch.model.logits_only(self.views(batch, trials))
         return read_logits(logits.unflatten(0, (-1, len(trials))), batch.predictions)
 
 
 class Need(NamedTuple):
+    """A `probe`, and how many `trials` of it a method reads."""
+
     probe: Probe
     trials: int
 

@@ -14,6 +14,8 @@ from workers.randomness import Draws
 
 @dataclass(frozen=True)
 class TrainingBatch:
+    """What an objective gets in one step: images with their `labels`, their random `draws` and the `epoch`."""
+
     pixels: Tensor
     """From 0 to 1, augmented, at the model's input size."""
     labels: Tensor

@@ -80,6 +80,7 @@ class Options(BaseModel):
         }
 
     def files(self) -> dict[str, Path]:
+        """The options that name a file or a folder."""
         return {name: value for name, value in self if isinstance(value, Path)}
 
 

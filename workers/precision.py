@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator
 
 from workers.devices import local_hardware
 
@@ -33,3 +35,6 @@ def resolve(given: object) -> object:
     if given not in (*get_args(Precision), "auto"):
         raise ValueError("Input should be 'float32', 'bfloat16' or 'auto'")
     return _auto.get()() if given == "auto" else given
+
+
+PrecisionOption = Annotated[Precision, BeforeValidator(resolve, Literal[Precision, "auto"])]

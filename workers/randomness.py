@@ -69,29 +69,36 @@ def _mix(value: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Draws:
-    """Random numbers for a batch of images: one row per id, on the device of `ids`."""
+    """Random numbers for a batch of images: one row per id, on the device of `ids`.
+
+    Every method takes a `purpose`, which is any name, and a `trial`. Another of either gives independent numbers.
+    """
 
     seed: int
     ids: Tensor
 
     @classmethod
     def once(cls, seed: int) -> "Draws":
-        """A single row, for a choice that belongs to no image."""
+        """A single row from `seed`, for a choice that belongs to no image."""
         return cls(seed, torch.zeros(1, dtype=torch.int64))
 
     def bits(self, purpose: str, width: int = 1, trial: int = 0) -> Tensor:
+        """`width` random 64-bit integers for each image, for this `purpose` and `trial`."""
         start = _mix(self.ids ^ derive_seed(self.seed, purpose, trial))
         return _mix(start[:, None] + torch.arange(1, width + 1, device=self.ids.device) * _GOLDEN)
 
     def uniform(self, purpose: str, width: int = 1, trial: int = 0) -> Tensor:
-        """Floats in [0, 1), of shape (images, width)."""
+        """`width` floats in [0, 1) for each image, for this `purpose` and `trial`."""
         return (self.bits(purpose, width, trial) & (2**24 - 1)).float() / 2**24
 
     def normal(self, purpose: str, width: int = 1, trial: int = 0) -> Tensor:
+        """`width` standard normal floats for each image, for this `purpose` and `trial`."""
         return torch.special.ndtri(self.uniform(purpose, width, trial).clamp(min=2**-25))
 
     def integers(self, purpose: str, below: int, width: int = 1, trial: int = 0) -> Tensor:
+        """`width` integers from 0 to `below` - 1 for each image, for this `purpose` and `trial`."""
         return self.bits(purpose, width, trial) % below
 
     def permutation(self, purpose: str, length: int, trial: int = 0) -> Tensor:
+        """An order of `length` items for each image, for this `purpose` and `trial`."""
         return self.bits(purpose, length, trial).argsort(dim=1)

@@ -22,6 +22,8 @@ _SGD = {"lr": 0.01, "weight_decay": 5e-4}
 
 
 class Recipe(Options):
+    """How a model is trained: its optimiser, schedule and augmentation."""
+
     recipe: Literal["fast", "backdoorbench", "toolbox"] | None = None
     """A named set of the options below. Any that is given overrides it."""
     epochs: Annotated[int, Field(ge=0, le=100_000)] = 3

@@ -52,7 +52,14 @@ class Registry(MutableMapping[str, type[Component]], Generic[Component]):
         *bases: Callable[..., Component],
         adapt: Callable[[str, Any], type[Component] | None] = lambda name, given: None,
     ) -> None:
-        """`section` is its plural key in a spec. `adapt` makes a component of a function, if that is of this kind."""
+        """Declare a kind of component.
+
+        Args:
+            what: What messages call one, such as "detector".
+            section: Its plural key in a spec.
+            bases: The classes whose subclasses are of this kind.
+            adapt: Makes a component of a name and a function, if that is of this kind.
+        """
         self.what, self.section, self.adapt = what, section, adapt
         self.bases: tuple[Any, ...] = bases
         self.module = bases[0].__module__
@@ -84,7 +91,7 @@ class Registry(MutableMapping[str, type[Component]], Generic[Component]):
         del self.registrations[name]
 
     def add(self, new: Registration) -> None:
-        """A definition that is run again, as in a notebook, takes the place of its earlier self."""
+        """Take in a `new` registration. A definition that is run again, as in a notebook, replaces its earlier self."""
         if not re.fullmatch(r"[a-z][a-z0-9_]*", new.name):
             raise InputError(f"the name '{new.name}' must be of letters, digits and underscores, with a letter first")
         if abstract := sorted(new.component.__abstractmethods__):
@@ -105,10 +112,11 @@ class Registry(MutableMapping[str, type[Component]], Generic[Component]):
         return (spelt, self[spelt]) if spelt in self else None
 
     def names(self) -> Sequence[str]:
+        """Those that an error offers in place of an unknown one."""
         return list(self)
 
     def name_of(self, given: object) -> str:
-        """Of a registered class or function, or of a name in any spelling."""
+        """The name of what is `given`: a registered class or function, or a name in any spelling."""
         if isinstance(given, str):
             return lookup([self], self.what, given)[0]
         if names := [name for name in self if self.registrations[name].given is given]:
@@ -116,6 +124,7 @@ class Registry(MutableMapping[str, type[Component]], Generic[Component]):
         raise InputError(f"{getattr(given, '__name__', given)} is no registered {self.what}. Put @register above it")
 
     def create(self, given: object, options: Mapping[str, object]) -> Component:
+        """The component that `given` names, with its `options` checked."""
         return validated(self[name := self.name_of(given)], name, options)
 
 

@@ -43,12 +43,7 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class Training:
-    """Lowers `objective` by `recipe`, changing `classifier` in place as it is iterated, a step at a time.
-
-    Args:
-        images: The training set, or a function that gives each epoch's, always of one size.
-        is_parallel: Whether every rank of torch's process group runs this same training, on a share of each batch.
-    """
+    """Changes a classifier in place as it is iterated, a step at a time."""
 
     def __init__(
         self,
@@ -59,6 +54,13 @@ class Training:
         seed: int,
         is_parallel: bool = False,
     ) -> None:
+        """Prepare to lower `objective` on `classifier` by `recipe`.
+
+        Args:
+            images: The training set, or a function that gives each epoch's, always of one size.
+            seed: It fixes the order, the augmentation and dropout.
+            is_parallel: Whether every rank of torch's process group runs this same training, on a share of each batch.
+        """
         self.classifier, self.objective, self.recipe, self.seed = classifier, objective, recipe, seed
         self.images_of = images if callable(images) else lambda epoch: images
         lay_out_for_training(classifier, recipe.batch_size * math.prod(classifier.input_format.shape))
@@ -105,11 +107,13 @@ class Training:
         self.epoch_loss += (ranks.mean(loss) if ranks else loss.detach()) / self.steps_per_epoch
 
     def snapshot(self) -> dict[str, Tensor]:
+        """All that is needed to resume from this step."""
         state = {f"network/{key}": value for key, value in self.classifier.network.state_dict().items()}
         state |= {f"optimiser/{key}": value for key, value in self.optimiser.snapshot().items()}
         return state | {"step": torch.tensor(self.step), "epoch_loss": self.epoch_loss}
 
     def restore(self, snapshot: Mapping[str, Tensor]) -> None:
+        """Resume from a `snapshot`."""
         self.classifier.network.load_state_dict(under("network/", snapshot))
         self.optimiser.restore(under("optimiser/", snapshot))
         self.step = int(snapshot["step"])

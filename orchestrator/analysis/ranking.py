@@ -22,6 +22,8 @@ def rank_settings(detection: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
     A defender does not know the attack, so a setting is judged on all of them at once. Those that met fewer `models`
     rank below those that met more. `lead` is the difference from the winner on the models that both met, so its
     interval over seeds is a paired one. A setting that can fire on none of its models comes last, and has no `rank`.
+
+    `detection` holds rows of that table, with all their option columns.
     """
     frame = detection.lazy().filter(pl.col("health") == "ok", pl.col("tpr").is_not_null()).collect()
     contest, entrant = _columns(frame)

@@ -22,6 +22,7 @@ class Results:
     """Run folders, or folders of runs, read as one. Every table gets a `run` column with the folder's name."""
 
     def __init__(self, *runs: str | Path, warn: bool = True) -> None:
+        """`runs` are paths or URIs. With `warn`, each that has not finished raises a `PartialResultsWarning`."""
         self.runs = find_runs(*runs)
         self.caveats = [run.caveat for run in self.runs if run.caveat]
         for caveat in self.caveats if warn else ():
@@ -34,6 +35,7 @@ class Results:
         return pl.concat(named, how="diagonal_relaxed") if named else None
 
     def table(self, name: str) -> pl.LazyFrame:
+        """The table called `name`, such as "detection", with the rows of all the runs."""
         if name not in table_names():
             raise InputError(f"there is no table '{name}'. {suggest(name, table_names())}")
         if (frame := self._scan(name)) is None:
@@ -41,7 +43,7 @@ class Results:
         return frame
 
     def sql(self, query: str) -> pl.LazyFrame:
-        """One polars SQL statement. It can read these runs' tables and nothing else, and can write nothing."""
+        """Run `query`, one polars SQL statement. It can read only these runs' tables, and writes nothing."""
         # Only the tables that it names are opened, which for a remote run means downloaded.
         scanned = {name: self._scan(name) if mentions(query, name) else pl.LazyFrame() for name in table_names()}
         return execute(query, scanned)

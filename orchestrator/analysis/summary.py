@@ -39,6 +39,8 @@ def summarise(
 
     The 95% interval is Student's t over seeds or, for a rate from one seed, Wilson's over images. `metrics` are all
     fractional results by default. `by` names further columns to keep apart.
+
+    `rows` are from a table of results, with `seed`, `health` and every option that varies.
     """
     frame = rows.lazy().collect()
     keys = list(dict.fromkeys([*_names(by), *setting_columns(frame), *{"epoch"} & {*frame.columns}, "health"]))

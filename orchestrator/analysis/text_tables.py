@@ -11,9 +11,9 @@ from orchestrator.analysis.settings import is_option
 
 MISSING = "-"
 _LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{character: f"\\{character}" for character in "&%$#_{}"},
     # Bare at the start of a row, these would be read as arguments of the line break before them.
-    **{sign: f"{{{sign}}}" for sign in "[]*`"},
+    **{character: f"{{{character}}}" for character in "[]*`"},
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -30,7 +30,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 def printable(text: str) -> str:
     """Line breaks and terminal escapes are spelt out."""
-    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def cell_text(value: object) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
-def oddness(setting: Mapping[str, Any], usuals: Mapping[str, Any]) -> float:
+def distance_from_usual(setting: Mapping[str, Any], usuals: Mapping[str, Any]) -> float:
     """The sum, over the options that have a usual value, of a relative distance from it between 0 and 1."""
     total = 0.0
     for column, usual in usuals.items():
@@ -15,8 +15,8 @@ def oddness(setting: Mapping[str, Any], usuals: Mapping[str, Any]) -> float:
 
 
 def most_usual(settings: Sequence[Mapping[str, Any]], usuals: Mapping[str, Any]) -> int:
-    """The index of the least odd setting. It does not depend on their order."""
-    distances = [oddness(setting, usuals) for setting in settings]
+    """The index of the setting nearest the usual values. It does not depend on their order."""
+    distances = [distance_from_usual(setting, usuals) for setting in settings]
     least = min(distances)
     tied = (index for index, distance in enumerate(distances) if distance == least)
     return min(tied, key=lambda index: repr(sorted(settings[index].items())))

@@ -7,7 +7,7 @@ from orchestrator.graph import Task
 
 
 def _chain_costs(tasks: Mapping[str, Task], dependents: Mapping[str, Sequence[str]]) -> dict[str, float]:
-    """For each task, the cost of the dearest chain that starts with it."""
+    """For each task, the cost of the costliest chain that starts with it."""
     waiting = {key: len(dependents[key]) for key in tasks}
     order = [key for key, count in waiting.items() if not count]
     chains: dict[str, float] = {}

@@ -22,6 +22,8 @@ def better(high: str = "", low: str = "") -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Table:
+    """A table of results, which is saved as `name`.parquet."""
+
     name: str
     columns: Mapping[str, type] | Callable[[], Mapping[str, type]]
     """Those that its tasks fill. One with `headline` metrics needs `health` among them."""
@@ -42,7 +44,7 @@ class Table:
 
 @dataclass(frozen=True)
 class EvaluationKind:
-    """Making one declares it."""
+    """A kind of evaluation, such as detection: its tasks and its `tables`. Making one declares it."""
 
     plan: Callable[[Victim], None]
     """Adds the tasks for one model, and their rows with `Victim.add_rows`."""

@@ -88,7 +88,9 @@ def audit(found: Findings, frame: pl.DataFrame, section: Section) -> None:
     for rows in section.first(groups(shown.filter(pl.col("cell").is_in(list(pictures))), "the_audit"), found.most):
         own = [
             Picture(
-                pictures[row["cell"]], found.title(row), f"class {row['suspect_class']}" + ", flagged" * row["flagged"]
+                pictures[row["cell"]],
+                found.title(row, ("attack", "model", "dataset")),
+                f"class {row['suspect_class']}" + ", flagged" * row["flagged"],
             )
             for row in rows.head(4 * found.most).iter_rows(named=True)
         ]

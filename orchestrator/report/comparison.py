@@ -114,7 +114,7 @@ def _ranking_table(found: Findings) -> Table:
             "these seeds do not tell the setting from the winner."
         )
     else:
-        remark += "With one seed there is no telling how sure the order is: add seeds."
+        remark += "One seed cannot show how certain the order is: add seeds."
     data = found.ranking.select(pl.exclude("^the_.*$"))
     return Table("ranking", "Which setting wins", estimates_text(rows, names, metrics), data, [remark])
 

@@ -141,7 +141,7 @@ def _cell_text(value: float, is_percent: bool, is_tight: bool) -> str:
 
 def _heat_map(chart: HeatMap) -> Axes:
     """To keep to a column, many cells get smaller letters, fewer digits and upright names."""
-    rows = [wrapped(name, 1.15) for name in chart.rows]
+    rows = [wrapped(name, 1.55) for name in chart.rows]
     left = max(extent(name)[0] for name in rows) + 0.3
     cell = (WIDTH - left - 0.1) / len(chart.columns)
     is_upright = LETTER_WIDTH * max(len(word) for name in chart.columns for word in name.split()) > cell
@@ -150,7 +150,13 @@ def _heat_map(chart: HeatMap) -> Axes:
     plot = cell * len(columns), max(0.8, len(rows) * max(0.24, *(extent(name)[1] for name in rows)))
     axes = canvas(chart.title, plot, left, below, right=0.1)
     factor, values = 100 if chart.is_percent else 1, np.array(chart.values, dtype=float)
-    look = {"cmap": colormaps["Blues"], "vmin": factor * chart.least, "vmax": factor, "edgecolors": "white", "lw": 1}
+    look: dict[str, Any] = {
+        "cmap": colormaps["Blues"],
+        "vmin": factor * chart.least,
+        "vmax": factor,
+        "edgecolors": "white",
+        "lw": 1,
+    }
     mesh = axes.pcolormesh(factor * values, **look)
     dark, is_tight = chart.least + 0.65 * (1 - chart.least), cell < 4.5 * LETTER_WIDTH
     size = FONT_SIZE * min(1, cell / (LETTER_WIDTH * (3.5 if is_tight else 5.5)))

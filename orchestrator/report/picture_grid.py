@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 from PIL import Image
 
 from orchestrator.report.parts import Gallery, batches
@@ -33,6 +34,7 @@ def picture_grid(gallery: Gallery) -> Axes:
                 image = Image.open(io.BytesIO(picture.png)).convert("RGB")
                 wide, high = (side * each / max(image.size) for each in image.size)
                 axes.imshow(np.asarray(image), extent=(left, left + wide, above + high, above), interpolation="none")
+                axes.add_patch(Rectangle((left, above), wide, high, fill=False, lw=0.4, ec="#7b8594", clip_on=False))
             axes.text(left + side / 2, above + side + 0.03, caption, ha="center", va="top", size=SHRINK * FONT_SIZE)
     axes.set(xlim=(0, width), ylim=(top, 0))
     axes.set_axis_off()

@@ -58,7 +58,7 @@ def _keys_of_runs(store: StoreLayout) -> set[str]:
         try:
             used |= _keys_below(results / name, seen, name == REFERENCE_NAME)
         except OSError as error:
-            raise _unknown(f"{results / name} cannot be read ({error})", "Mend it, or move it out") from error
+            raise _unknown(f"{results / name} cannot be read ({error})", "Repair it, or move it out") from error
     return used
 
 

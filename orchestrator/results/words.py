@@ -15,6 +15,8 @@ HEADINGS = {
     "tpr_control": "Control TPR",
     "auroc_control": "Control AUROC",
     "asr_before": "ASR before",
+    "asr_all_before": "ASR with the target class, before",
+    "n_clean": "Images",
     "der": "DER",
     "passes_per_image": "Passes",
     "lead": "Against the winner",
@@ -26,7 +28,7 @@ HEADINGS = {
 
 
 def heading(column: str) -> str:
-    return HEADINGS.get(column) or column.replace("_", " ").capitalize()
+    return HEADINGS.get(column) or column.replace("_", " ").replace("defense", "defence").capitalize()
 
 
 def duration(seconds: float) -> str:

@@ -25,7 +25,7 @@ class Resources(Options):
     batch_size: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """Images in an inference batch; by default what suits the device and the image size."""
     shard_size: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    """Images in a scoring task; by default an eighth of the set, from 250 to 5,000, or fewer for dear probes."""
+    """Images in a scoring task; by default an eighth of the set, from 250 to 5,000, or fewer for costly probes."""
     compile: bool = False
     """Run the model through `torch.compile`. It needs a C++ compiler, and costs each worker up to minutes."""
     checkpoint_seconds: Annotated[float, Field(ge=0, le=10**9)] = 60

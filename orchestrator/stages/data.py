@@ -54,20 +54,25 @@ class ImageSet:
     filter: Key | None = None
 
     def attacked(self, backdoor: StoredBackdoor, state: Literal["poisoned", "triggered"]) -> "ImageSet":
+        """As the `backdoor` leaves them. `state` says whether they are poisoned training or triggered test images."""
         return replace(self, key=content_key(self.key, backdoor.key, state), name=state, backdoor=backdoor, state=state)
 
     def filtered(self, filter_key: Key) -> "ImageSet":
+        """Without those that the store entry `filter_key` removes."""
         return replace(self, key=content_key(self.key, filter_key), name="filtered", filter=filter_key)
 
     def extended(self, other: "ImageSet") -> "ImageSet":
+        """With the `other` set's images after its own."""
         return ImageSet(
             content_key(self.key, other.key), other.name, self.size + other.size, self.shards + other.shards
         )
 
     def unaltered(self, context: Context) -> Images:
+        """Read them from the store of `context`, with no trigger and no filter."""
         return Images.joined([context.store.get(key).images() for key in self.shards])
 
     def open(self, context: Context) -> Images:
+        """Read them from the store of `context`."""
         images = self.unaltered(context)
         if self.backdoor and self.state == "poisoned":
             images = self.backdoor.open(context).poisoned(images, self.backdoor.roles(context))
@@ -76,6 +81,7 @@ class ImageSet:
         return images[~context.store.get(self.filter).tensors["removed"]] if self.filter else images
 
     def names(self, context: Context) -> list[str]:
+        """Their names in the data set, from the store of `context`."""
         return [name for key in self.shards for name in context.store.get(key).metadata["names"]]
 
 

@@ -57,6 +57,7 @@ class Evaluation:
     """The checks for copies among the test images and of the classes' order. No row is made if either fails."""
 
     def assess(self, context: Context) -> Assessment:
+        """The model's metrics and health, from the store of `context`."""
         refuse_other_order(context.store, self.order, self.model)
         labels, clean = self.test.open(context).labels, self.on_clean.open(context)
         metrics: dict[str, Any] = {"clean_accuracy": share(clean["label"][:, 0] == labels)}

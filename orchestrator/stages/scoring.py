@@ -71,9 +71,11 @@ class Outputs(dict[str, ProbeOutputs]):
     """The outputs for each name that a defence or probe gave its needs."""
 
     def inputs(self, first: int = 0, end: float = math.inf) -> list[Key]:
+        """The store entries with the records of the images from `first` to `end`."""
         return [key for each in self.values() for key in each.inputs(first, end)]
 
     def open(self, context: Context, first: int = 0, end: int | None = None) -> dict[str, Record]:
+        """Read the records of the images from `first` to `end`, from the store of `context`."""
         return {name: each.open(context, first, end) for name, each in self.items()}
 
 
@@ -179,8 +181,8 @@ class Scoring:
             if probe.needs_reference:
                 job = Fit(probing, images if probe.fits_to_own_images else data.part("calibration"))
                 count = job.calibration.size if probe.fits_to_own_images else reference_size(job.calibration.size)
-                details = {"kind": "score", "model": model.key} | model.work(*probe.fitting_cost(count))
-                fitted = self.graph.add("fit", job, f"{about}: {type(probe).__name__}", **details)
+                work, title = model.work(*probe.fitting_cost(count)), f"{about}: {type(probe).__name__}"
+                fitted = self.graph.add("fit", job, title, kind="score", model=model.key, **work)
             question = Question(probing, images, earlier, fitted)
             key = f"record-{hashed(Score, *self.graph.keying.of_fields(question))}"
             if key not in self._asked:

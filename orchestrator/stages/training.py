@@ -39,6 +39,8 @@ BACKWARD_FACTOR = 3
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A model that tasks can load: its `options`, and where its `weights` are."""
+
     key: str
     options: Model
     class_count: int
@@ -55,24 +57,27 @@ class StoredModel:
         }
 
     def with_weights(self, key: Key) -> "StoredModel":
+        """The same network with the weights of the store entry `key`."""
         return replace(self, key=key, weights=key)
 
     def build(self, context: Context) -> Classifier:
+        """A new classifier on the device of `context`, which may be changed."""
         weights = context.store.get(self.weights).tensors if self.weights else {}
         compiled = context.resources.compile
         return context.counting(build(self.options, self.class_count, weights, self.seed, context.device, compiled))
 
     def open(self, context: Context) -> Classifier:
-        """For inference. A worker keeps its latest models loaded."""
+        """The classifier on the device of `context`, for inference only: a worker keeps its latest models loaded."""
         content = self.weights and context.store.get(self.weights).seal.content
         return context.reuse(f"{self.key} {content}", lambda: self.build(context))
 
     def training_metadata(self, context: Context) -> dict[str, Any]:
+        """What its training noted, such as the last loss, from the store of `context`."""
         return context.store.get(self.weights).metadata if self.weights else {}
 
 
 def model_artifact(classifier: Classifier, training: Training | None = None) -> Artifact:
-    """What every job that trains, retrains or repairs a model leaves."""
+    """What a job that trains, retrains or repairs a `classifier` leaves. Give its `training`, if it had one."""
     diverged = bool(training and training.diverged)
     loss = float(training.epoch_loss) if training and not diverged else None
     return Artifact(classifier.network.state_dict(), {"diverged": diverged, "train_loss": loss})
@@ -164,7 +169,7 @@ def starting_model(
         published, named = None if file else options.architecture.tag, rows_by_name(options, classes)
         files = Stamped.now([*weight_files(file), *files_beside(file)] if file else [])
         job = ImportWeights(options, published, classes, options.epochs > 0, files, named, fitted)
-        details = {"network": (options, len(classes)), "size": DiskUse(models=1)}
+        details: dict[str, Any] = {"network": (options, len(classes)), "size": DiskUse(models=1)}
         weights = graph.add("weights", job, options.name, kind="prepare", reads=(), **details)
     is_whole = weights and not options.epochs
     network = graph.keying.describe(options, TRAINING_OPTIONS)

@@ -32,7 +32,7 @@ from workers.registry import Registry
 
 @dataclass(frozen=True)
 class Victim:
-    """What each kind of evaluation builds on. It stays with the planner."""
+    """One model under study, on which each kind of evaluation plans its tasks. It stays with the planner."""
 
     subject: Subject
     scoring: Scoring
@@ -104,32 +104,38 @@ class Victim:
         return self.data.part("train") if trains and self.data.info.train_size else None
 
     def chosen(self, methods: Registry[Any]) -> list[Choice[Any]]:
-        """The settings of this kind that the spec tries on the model."""
+        """The settings of the registry `methods` that the spec tries on the model."""
         names = set(methods)
         return [
             choice for choice in self.subject.methods.get(methods.section, {}).values() if choice.entry.name in names
         ]
 
     def ask(self, needs: Mapping[str, Need], images: ImageSet, stage: Stage = "score") -> Outputs:
-        """Add the passes that meet these needs, unless something else has asked for them."""
+        """Add the passes over `images` that meet these `needs`, under this `stage`, unless they are planned already."""
         return self.scoring.ask(needs, self.model, images, self.data, self.subject.seed, self.about, stage)
 
     def plain(self, images: ImageSet) -> ProbeOutputs:
+        """Ask for the plain pass over `images`."""
         return self.ask({"plain": PLAIN}, images)["plain"]
 
     def evaluation(self) -> Evaluation:
+        """Ask for the passes that give its clean accuracy and ASR."""
         clean, triggered = self.plain(self.test), self.plain(self.triggered) if self.triggered else None
         return Evaluation(self.model, self.test, self.attack, clean, triggered, self.leakage, self.order_check)
 
     def trained_on(self, images: ImageSet) -> "Victim":
+        """With a model that is trained afresh on these `images`."""
         return replace(self, model=trained_model(self.graph, self.start, images, self.about, "retrain"))
 
     def changed_by(self, stage: str, job: Job, **details: Any) -> "Victim":
-        """With the model that `job` leaves, as `model_artifact`. `details` are those of a `Task`."""
+        """With the model that `job` leaves as `model_artifact`, in a task of this `stage`. `details` are the task's."""
         return replace(self, model=self.model.with_weights(self.graph.add(stage, job, self.about, **details)))
 
     def add_rows(self, stage: str, job: Job, settings: Iterable[Columns] = (), **details: Any) -> None:
-        """Add a task whose artifact holds rows about this subject. A row's `setting` says which of these it is of."""
+        """Add a task of this `stage` whose `job` leaves rows about this subject. `details` are the task's.
+
+        A row's `setting` says which of the `settings` it is of.
+        """
         key, info = self.graph.add(stage, job, self.about, named=True, **details), self.data.info
         resolved = {
             "dataset_train_size": info.train_size,

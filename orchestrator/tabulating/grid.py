@@ -3,6 +3,7 @@
 It is worked out with the methods across and the cases down, and turned at the end if the methods are to be the rows.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -58,8 +59,17 @@ class Grid:
     notes: Sequence[str]
 
 
+def _is_victim(column: str) -> bool:
+    return column.partition("_")[0] in (*VICTIM, "seed")
+
+
 def is_method(column: str) -> bool:
     return column.partition("_")[0] in set(SECTIONS) - set(VICTIM)
+
+
+def _briefly(columns: list[str]) -> str:
+    """Where the components differ, so do their options."""
+    return ", ".join(each for each in columns if each in SECTIONS or each.partition("_")[0] not in columns)
 
 
 def _refuse_mixtures(frame: pl.DataFrame, settings: list[str], places: list[str]) -> None:
@@ -67,10 +77,8 @@ def _refuse_mixtures(frame: pl.DataFrame, settings: list[str], places: list[str]
         return
     counts = frame.group_by(*places, pl.lit(0)).agg(pl.col(settings).n_unique().name.suffix(":"))
     if mixed := [column for column in settings if (counts[f"{column}:"] > 1).any()]:
-        sections = [column for column in mixed if column in SECTIONS]
-        named = [column for column in mixed if column in sections or column.partition("_")[0] not in sections]
         raise InputError(
-            f"one cell would hold several settings, which differ in {', '.join(named)}. Add that to the rows or the "
+            f"one cell would hold several settings, which differ in {_briefly(mixed)}. Add that to the rows or the "
             "columns, or choose one value with `where`"
         )
 
@@ -178,15 +186,18 @@ def lay_out(
     for total, method, metric in product(totals, methods, metrics):
         own = [cells[case, method, metric.name] for case in pooled]
         cells[total, method, metric.name] = _total(total, own, metric.name, metric.best)
-    for case, metric in product([*cases, *totals], metrics):
-        rivals = [(case, method, metric.name) for method in methods]
+    contests: dict[Key, list[Key]] = defaultdict(list)
+    for method in methods:
+        contests[tuple(name for name, at in zip(method, across.columns, strict=True) if _is_victim(at))].append(method)
+    for case, metric, contest in product([*cases, *totals], metrics, contests.values()):
+        rivals = [(case, method, metric.name) for method in contest]
         marked = _with_best([cells[key] for key in rivals], metric.best, metric.digits, metric.scale)
         cells.update(zip(rivals, marked, strict=True))
     left_out = [" ".join(map(str, case)) for case in cases if case not in pooled]
-    notes = [f"The {' and the '.join(totals)} leave out {', '.join(left_out)}."] if totals and left_out else []
+    notes = [f"Totals leave out {', '.join(left_out)}."] if totals and left_out else []
     shown = {column.partition("_")[0] for column in axes if column in SECTIONS}
     if hidden := [each for each in unseen if each not in axes and each.partition("_")[0] not in shown]:
-        notes.append(f"Cells also differ in {', '.join(hidden)}.")
+        notes.append(f"Cells also differ in {_briefly(hidden)}.")
     return Grid(cases, totals, methods, names, cells, [*notes, *down.notes, *across.notes])
 
 

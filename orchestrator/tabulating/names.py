@@ -23,8 +23,11 @@ class Names:
         return [f"the {column}" for column in self.columns]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, columns: Sequence[str], on_axes: Sequence[str]) -> "Names":
-        """A component's name carries the options that vary and that are on no axis."""
+    def of(cls, frame: pl.DataFrame, columns: Sequence[str], on_axes: Sequence[str], is_headed: bool) -> "Names":
+        """A component's name carries the options that vary and that are on no axis.
+
+        Under a heading, an option's value needs no name.
+        """
         rest = frame.drop(column for column in on_axes if is_option(column))
         labels, notes = [], list[str]()
         for column in columns:
@@ -33,7 +36,9 @@ class Names:
                 notes += bases
             else:
                 text = option_text(frame, column).str.splitn("=", 2).struct.field("field_1")
-            labels.append(text.fill_null("-").alias(f"the {column}"))
+                is_number = frame.schema[column] != pl.String
+                text = f"{column.partition('_')[2] or column}=" + text if is_number and not is_headed else text
+            labels.append(text.fill_null("").alias(f"the {column}"))
         return cls(columns, labels, notes)
 
 

@@ -81,7 +81,7 @@ class PaperTable:
     def _text_table(self, metrics_in: Literal["groups", "cells", "columns"]) -> TextTable:
         rows, columns = self._sides()
         is_joined = bool(self._columns) and (metrics_in == "cells" or len(self._metrics) == 1)
-        titles = [" ".join(self._words(column, len(self._columns))).strip() for column in columns]
+        titles = [" ".join(filter(None, self._words(column, len(self._columns)))) for column in columns]
         header, groups = titles, []
         if not is_joined:
             pairs = [(title, self._heading(metric.name)) for title, metric in product(titles, self._metrics)]

@@ -112,9 +112,8 @@ def table(
     if not down or len({*down, *across, *values}) < len(down + across + values):
         raise InputError("a table needs rows, and nothing can be more than one of a row, a column and a value")
     is_turned = bool(across) and any(map(is_method, down)) and not any(map(is_method, across))
-    cases, methods = (
-        Names.of(frame, side, down + across) for side in ((across, down) if is_turned else (down, across))
-    )
+    sides = Names.of(frame, down, down + across, True), Names.of(frame, across, down + across, False)
+    cases, methods = reversed(sides) if is_turned else sides
     metrics = [_metric(frame, source, name, best, digits) for name in values]
     has_totals = not any(map(is_method, cases.columns))
     kept: list[Total] = [each for each in get_args(Total) if each in wanted and has_totals]

@@ -107,15 +107,28 @@ class Attack(BaseAttack):
     """Choose the poison and cover images afresh in each epoch, as an attacker who controls the training can."""
 
     def design(self, train: Images, seed: int) -> Trigger:
-        """Make the tensors that `stamp` needs. Only this step may read the user's files."""
+        """Make the tensors that `stamp` needs, from the clean `train` images and the `seed`.
+
+        Only this step may read the user's files.
+        """
         return {}
 
     @abstractmethod
     def stamp(self, pixels: Tensor, trigger: Trigger, draws: Draws, role: Role) -> Tensor:
-        """Apply the trigger to floats from 0 to 255, of shape (images, 3, height, width). The caller rounds."""
+        """Return the images with the trigger on them. The caller rounds.
+
+        Args:
+            pixels: Floats from 0 to 255, of shape (images, 3, height, width). They may be changed in place.
+            trigger: What `design` made.
+            draws: Each image's own random numbers.
+            role: Whether these are poison, cover or test images.
+        """
 
     def objective(self, usual: Objective, trigger: Trigger, roles: Tensor) -> Objective:
-        """An attacker who controls the training returns another loss. `roles[batch.places]` are a batch's roles."""
+        """The loss that the victim trains on. An attacker who controls the training returns another than the `usual`.
+
+        `trigger` is what `design` made, and `roles[batch.places]` are a batch's roles.
+        """
         return usual
 
     def controls_training(self) -> bool:
@@ -127,14 +140,15 @@ class Attack(BaseAttack):
         return False
 
     def cover_share(self) -> float:
+        """The share of the training set that is altered and keeps its label."""
         return 0.0
 
     def covered_classes(self, classes: tuple[str, ...]) -> tuple[int, ...] | None:
-        """Those that cover images come from, if not all."""
+        """The indices among `classes` of those that cover images come from, or None for all."""
         return None
 
     def counts(self, train_size: int) -> tuple[int, int]:
-        """How many images are poison, and how many are cover."""
+        """How many of `train_size` images are poison, and how many are cover."""
         return round(self.rate * train_size), round(self.cover_share() * train_size)
 
     def check(self, info: DatasetInfo) -> None:

@@ -98,6 +98,7 @@ class External(BaseAttack):
             raise InputError("poison and train_holds describe `train`, which is not given")
 
     def triggered(self, classes: tuple[str, ...]) -> OutsideImages:
+        """The triggered test images, labelled by the data set's `classes`."""
         found = _read(self.test, classes, "held_out")
         if set(found.split.labels) == {self.target_class(classes)}:
             raise InputError(f"all images in {self.test} are under the target. Sort them by their true class")
@@ -106,7 +107,7 @@ class External(BaseAttack):
         return found
 
     def poisoned(self, classes: tuple[str, ...]) -> tuple[OutsideImages, bool]:
-        """With whether they are the poison alone."""
+        """The training images, labelled by the data set's `classes`, and whether they are the poison alone."""
         assert self.train
         found = _read(self.train, classes, "train")
         is_target_alone = set(found.split.labels) == {self.target_class(classes)}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import torch
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from workers.attacks.base import Attack, Trigger, targets_of
@@ -22,7 +22,7 @@ from workers.models.options import Model
 from workers.models.weights import starting_weights
 from workers.objectives import objective_of
 from workers.options import DatasetInfo
-from workers.precision import Precision, resolve
+from workers.precision import PrecisionOption
 from workers.randomness import derive_seed, seeded
 from workers.training import Training, batches
 
@@ -47,18 +47,24 @@ class Attacker:
     report: Callable[[float], None] = lambda share: None
 
     def targets(self, labels: Tensor) -> Tensor:
+        """The label that the attacker wants for images of these true `labels`."""
         return targets_of(labels, self.target, self.class_count)
 
     def target_images(self) -> Images:
+        """The training images of the target class."""
         return self.train[self.targets(self.train.labels) == self.train.labels]
 
     def reporting(self, items: Sequence[Item]) -> Iterator[Item]:
+        """Yield the `items`, and report the progress through them."""
         for done, item in enumerate(items):
             self.report(done / len(items))
             yield item
 
     def batches(self, images: Images, size: int, epochs: int) -> Iterator[tuple[float, Tensor]]:
-        """Shuffled pixels from 0 to 1, each batch with the share of the schedule that lies before it."""
+        """Shuffled pixels of `images`, from 0 to 1, in batches of `size` for so many `epochs`.
+
+        Each batch comes after the share of the schedule that lies before it.
+        """
         for epoch in self.reporting(range(epochs)):
             for done, places in enumerate(parts := batches(len(images), size, self.seed, epoch)):
                 yield (epoch + done / len(parts)) / epochs, images[places].pixels(self.device) / 255
@@ -79,7 +85,7 @@ class LearntAttack(Attack):
     """The options that `learn` does not read."""
 
     def surrogate_model(self, shape: tuple[int, int]) -> Model | None:
-        """A model that is trained on the clean images before `learn`, unless its `epochs` is 0."""
+        """A model for images of this `shape`, trained on the clean ones before `learn` unless its `epochs` is 0."""
         return None
 
     def learning_passes(self, info: DatasetInfo) -> int:
@@ -91,9 +97,10 @@ class LearntAttack(Attack):
 
     @abstractmethod
     def learn(self, attacker: Attacker) -> Trigger:
-        """Optimise the tensors that `stamp` needs. torch's generators are seeded."""
+        """Optimise the tensors that `stamp` needs, with what the `attacker` has. torch's generators are seeded."""
 
     def learnt(self, attacker: Attacker) -> Trigger:
+        """Call `learn` with the `attacker`, and refuse a trigger that is not finite."""
         with seeded(derive_seed(attacker.seed, "learn"), attacker.device):
             trigger = {name: part.detach().cpu() for name, part in self.learn(attacker).items()}
         if not all(part.isfinite().all() for part in trigger.values()):
@@ -102,13 +109,15 @@ class LearntAttack(Attack):
 
 
 class SurrogateAttack(LearntAttack):
+    """A learnt attack that gets a classifier of its own, trained on the clean images, as `attacker.surrogate`."""
+
     surrogate: str = "fastnet"
     """The attacker's own classifier, which sees the images at their stored size."""
     surrogate_epochs: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """Its epochs on the clean training set; by default those of its recipe."""
     surrogate_weights: Path | None = None
     """A checkpoint for it to start from."""
-    precision: Annotated[Precision, BeforeValidator(resolve)] = "float32"
+    precision: PrecisionOption = "float32"
     """Its arithmetic."""
 
     @field_validator("surrogate")

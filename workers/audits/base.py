@@ -17,6 +17,8 @@ from workers.registry import Registry
 
 @dataclass(frozen=True)
 class Finding:
+    """An audit's verdict: whether the model is `flagged`, and for which class."""
+
     flagged: bool
     score: float
     """Higher is more suspect."""
@@ -37,9 +39,11 @@ class Audit(ModelDefense):
     def learn(self, model: Classifier, defender: Defender) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def judge(self, learnt: Fitted) -> Finding: ...
+    def judge(self, learnt: Fitted) -> Finding:
+        """The verdict on what `learn` gave, which is `learnt`."""
 
     def check_classes(self, count: int) -> None:
+        """Refuse a `count` of classes that is too low to show an outlier."""
         if count < self.least_classes:
             raise InputError(
                 f"it looks for an outlier among at least {self.least_classes} classes, and there are {count}"

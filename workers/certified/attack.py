@@ -40,13 +40,15 @@ class PatchAttack(Probe):
         return join([{name: values[:, None] for name, values in outcome.items()} for outcome in outcomes], dim=1)
 
     def outcome(self, batch: Batch, pixels: Tensor) -> Record:
+        """What is recorded of the attacked `pixels` of this `batch`."""
         return {"label": batch.model(pixels).argmax(1).int()}
 
     def random_corners(self, batch: Batch, trial: int) -> Tensor:
+        """The top left corner of a random place in each image of `batch`, for this `trial`."""
         return random_corners(batch.draws, "patch corner", self.patch_size, batch.pixels.shape[2:], 1, trial)[:, 0]
 
     def plan(self, batch: Batch, trial: int) -> tuple[Tensor, Objective]:
-        """The top left corner of each image's patch, and what to optimise there."""
+        """The top left corner of the patch in each image of `batch` in this `trial`, and what to optimise there."""
 
         def margin(pixels: Tensor, step: int) -> Tensor:
             logits = batch.model(pixels)
@@ -55,7 +57,7 @@ class PatchAttack(Probe):
         return self.random_corners(batch, trial), margin
 
     def patched(self, batch: Batch, trial: int) -> Tensor:
-        """The attacked images, at the model's input."""
+        """The images of `batch` as this `trial` attacks them, at the model's input."""
         corners, objective = self.plan(batch, trial)
         inside = rectangles(corners, (self.patch_size, self.patch_size), batch.pixels.shape[2:]).expand_as(batch.pixels)
         patch = batch.draws.uniform("patch start", 3 * self.patch_size**2, trial).flatten()
@@ -77,11 +79,11 @@ class AdaptiveAttack(PatchAttack):
     """
 
     def clean_views(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The masked logits (images, classes, views), and the centre of what each view hides (views, 2)."""
+        """The masked logits of `batch` (images, classes, views), and the centre of what each view hides (views, 2)."""
         raise NotImplementedError
 
     def attacked_views(self, batch: Batch, pixels: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        """The unmasked logits, and some or all of the masked ones, with gradients."""
+        """The logits of the `batch`'s patched `pixels`, unmasked and under this `step`'s masks, with gradients."""
         raise NotImplementedError
 
     def plan(self, batch: Batch, trial: int) -> tuple[Tensor, Objective]:

@@ -22,6 +22,8 @@ from workers.registry import Registry
 
 @dataclass(frozen=True)
 class Decisions:
+    """Each image's `label`, whether it raised an `alert`, and whether it is `certified`."""
+
     label: Tensor
     alert: Tensor
     """Where this is true, the defence withholds the label."""
@@ -53,18 +55,19 @@ class Certifier(Defense):
 
     @abstractmethod
     def judge(self, evidence: Evidence) -> Decisions:
-        """Decisions with certificates, by arithmetic on records."""
+        """Decisions with certificates, by arithmetic on the records in `evidence`."""
 
     @abstractmethod
     def defend(self, batch: Batch, pixels: Tensor) -> Decisions:
         """The labels and alerts of `judge` for the batch's pixels, patched or not, by as few passes as settle them."""
 
     @abstractmethod
-    def adaptive_attack(self, steps: int) -> PatchAttack: ...
+    def adaptive_attack(self, steps: int) -> PatchAttack:
+        """The patch attack that knows this defence, with so many `steps`."""
 
     @abstractmethod
     def usual_passes(self, shape: tuple[int, int]) -> int:
-        """The forward passes that `defend` spends on a certified image, at an input of this height and width."""
+        """The forward passes that `defend` spends on a certified image, at an input of this `shape`."""
 
     def attack_alerts(self, record: Record) -> Tensor:
         """Which trials of the adaptive attack's record raise an alert."""
@@ -83,6 +86,7 @@ class Certifier(Defense):
         self.check_size(min(model.shape))
 
     def check_size(self, image_size: int) -> None:
+        """Refuse a patch that would fill an input of `image_size`."""
         if self.patch_size >= image_size:
             raise InputError(f"patch_size {self.patch_size} must be below the model's {image_size} px input")
 
@@ -94,7 +98,7 @@ class Certifier(Defense):
     def scan(
         self, model: Classifier, images: Images, certify: bool = False, batch_size: int | None = None
     ) -> Decisions:
-        """Decide on images whose labels are unknown."""
+        """Have `model` decide on unlabelled `images`, `batch_size` at a time. With `certify`, add certificates."""
         with evaluating(model):  # Dropout, or statistics of the batch, would void a certificate.
             self.check_classifier(model)
             verify_on_images(model, images, batch_size or default_batch_size(model))
@@ -127,6 +131,10 @@ class ConsensusDetector(Certifier):
     """A masked prediction counts only when its confidence is above this."""
 
     def decide(self, label: Tensor, dissent: Tensor, support: Tensor | None = None) -> Decisions:
+        """Decide from the unmasked `label` and two confidences of the masked predictions.
+
+        `dissent` is the highest in another label, and `support` the lowest in this one.
+        """
         certified = None if support is None else support.double() > self.tau
         return Decisions(label.long(), dissent.double() > self.tau, certified)
 

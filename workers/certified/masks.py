@@ -36,6 +36,10 @@ class MaskSet:
     """The masks for one model. They fill with its normalisation mean. A pass takes at most `batch_size` views."""
 
     def __init__(self, model: Classifier, patch_size: int, masks: int, batch_size: int) -> None:
+        """Lay `masks` masks along each axis of the input of `model`, so that one hides any patch of `patch_size`.
+
+        `batch_size` is the most views in a pass.
+        """
         self.model, self.batch_size = model, batch_size
         (tall, rows), (wide, columns) = (mask_layout(side, patch_size, masks) for side in model.input_format.shape)
         self.sides = tall, wide
@@ -45,12 +49,12 @@ class MaskSet:
         return len(self.corners)
 
     def apply(self, pixels: Tensor, masks: Tensor) -> Tensor:
-        """Each image under all the masks whose numbers are in its row of `masks`."""
+        """Each image of `pixels` under all the masks whose numbers are in its row of `masks`."""
         hidden = rectangles(self.corners[masks], self.sides, pixels.shape[2:]).any(1)
         return torch.where(hidden, self.model.mean, pixels)
 
     def predict(self, pixels: Tensor, views: Tensor) -> Record:
-        """Each row of `views` is an image's number, then those of the masks that it wears together."""
+        """Predict on masked `pixels`. Each row of `views` has an image's number, then those of its masks."""
         records = [
             read_views(self.model.logits_only(self.apply(pixels[part[:, 0]], part[:, 1:])), self.model.arithmetic)
             for part in views.split(self.batch_size)
@@ -58,7 +62,7 @@ class MaskSet:
         return join(records, dim=0)
 
     def predict_each(self, pixels: Tensor, images: Tensor | None = None, masks: Tensor | None = None) -> Record:
-        """Each of `images` under each of `masks`, by default all: of shape (images, masks)."""
+        """Predict on those `images` of `pixels` under each of `masks`, by default all: of shape (images, masks)."""
         images = torch.arange(len(pixels), device=pixels.device) if images is None else images
         masks = torch.arange(len(self), device=pixels.device) if masks is None else masks
         record = self.predict(pixels, torch.cartesian_prod(images, masks))

@@ -26,6 +26,8 @@ class CleansingError(Exception):
 
 @dataclass(frozen=True)
 class Suspects:
+    """Each training image's `score`, whether it is `removed`, and for what `reasons`."""
+
     score: Tensor
     """Higher is more suspect."""
     removed: Tensor
@@ -48,7 +50,7 @@ class Cleanser(Defense):
 
     @abstractmethod
     def suspects(self, evidence: Evidence, labels: Tensor) -> Suspects:
-        """Judge the whole training set. `labels` are those that it came with, poisoned or not."""
+        """Judge the whole training set by its records, the `evidence`. `labels` are those that it came with."""
 
 
 class FeatureCleanser(Cleanser):
@@ -75,15 +77,15 @@ class TrainingCleanser(Cleanser):
 
     @abstractmethod
     def recipes(self, model: Model) -> tuple[Model, Model]:
-        """For its own training and for the retraining, given the victim's."""
+        """The options of its own training and of the retraining, given those of the victim's `model`."""
 
     @abstractmethod
     def objective(self, usual: Objective) -> Objective:
-        """Of its own training."""
+        """The loss of its own training, given the `usual` one."""
 
     @abstractmethod
     def finish(self, model: Classifier, removed: Images, seed: int) -> None:
-        """Change the retrained model, given the images that were removed."""
+        """Change the retrained `model`, given the `removed` images and the `seed`."""
 
 
 def check_remainder(removed: Tensor, labels: Tensor, classes: tuple[str, ...]) -> None:

@@ -36,7 +36,7 @@ def _standardised(values: Tensor, among: Tensor, least_deviation: float = 0.0) -
 
 
 def _suspicions(evidence: Evidence) -> Tensor:
-    """As (cues, images). Without a twin, features that outlast noise are the cue in its place."""
+    """As (cues, images). Without a twin, features that survive noise are the cue in its place."""
     plain, twin, jitter = evidence["plain"], evidence["twin"], evidence["jitter"]
     if twin["has_twin"].all():
         first = torch.stack([_standardised(each, each) for each in (fall(twin, plain), change(twin))]).sum(0)

@@ -47,6 +47,8 @@ class Selection:
 
 
 class Dataset(Options):
+    """Labelled images, divided into a training, a calibration and a test part."""
+
     mirrors: ClassVar[bool] = True
     """Whether an image keeps its class in a mirror. If not, a named recipe makes no flips."""
 

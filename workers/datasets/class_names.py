@@ -50,7 +50,9 @@ def places_in(order: Sequence[str], classes: Iterable[str]) -> dict[str, int]:
 
 @lru_cache(maxsize=2**16)
 def _words(name: str) -> tuple[str, ...]:
-    plain = "".join(sign for sign in unicodedata.normalize("NFKD", name) if not unicodedata.combining(sign))
+    plain = "".join(
+        character for character in unicodedata.normalize("NFKD", name) if not unicodedata.combining(character)
+    )
     return tuple(re.findall(r"[^\W\d_]+|\d+", plain.casefold()))
 
 

@@ -34,18 +34,18 @@ class Source(ABC):
 
     @abstractmethod
     def files(self, names: Sequence[str]) -> list[Path]:
-        """The files that hold these images."""
+        """The files that hold the images of these `names`."""
 
     @abstractmethod
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, Image.Image]]:
         """Each image in RGB with its place in `names`, in the order that is quickest to read."""
 
     def some_shapes(self, names: Sequence[str]) -> list[tuple[int, int]]:
-        """The height and width of a few of these images."""
+        """The height and width of a few of the images of these `names`."""
         return [(picture.height, picture.width) for _, picture in self.read(names[:SHAPES_LOOKED_AT])]
 
     def check(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Refuse, from a few of these images, what is wrong with them all."""
+        """Refuse, from a few of the images of these `names`, what is wrong with them all."""
 
     def recipe(self) -> object:
         """As JSON, the options that decide what `read` gives."""
@@ -93,12 +93,14 @@ class Tables(Source):
 
 @dataclass(frozen=True)
 class Split:
+    """The `names` of some images, and their `labels`."""
+
     names: Sequence[str] = ()
     labels: Sequence[int] = ()
 
     @classmethod
     def of_tables(cls, labels: Mapping[str, Sequence[int]]) -> "Split":
-        """From the label of each row of each file."""
+        """From `labels`, which has those of each file's rows."""
         names = [f"{file}/{row}" for file, rows in labels.items() for row in range(len(rows))]
         return cls(names, [label for rows in labels.values() for label in rows])
 
@@ -111,6 +113,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Listing:
+    """A data set's `classes`, its `train` and `held_out` images, and the `source` that reads them."""
+
     source: Source
     classes: tuple[str, ...]
     train: Split

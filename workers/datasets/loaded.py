@@ -25,9 +25,14 @@ IMAGES_COMPARED = 16
 
 
 class LoadedDataset(Dataset):
+    """A data set whose own code loads its images into memory."""
+
     @abstractmethod
     def load(self, split: SplitName) -> Any:
-        """A pair of images and labels, or a torch `Dataset` of such pairs. With None for test, a fifth is held out."""
+        """The `split` "train" or "test", as a pair of images and labels or a torch `Dataset` of such pairs.
+
+        With None for test, a fifth of the training images is held out.
+        """
 
     def is_present(self) -> bool:
         return True

@@ -24,6 +24,8 @@ Unpack = Callable[[Sequence[Path]], Path]
 
 
 class StoredDataset(Dataset):
+    """A data set in files, which are listed when a run is planned and decoded by its tasks."""
+
     layouts: ClassVar[str]
     """What `read` looks for, in words."""
     wrappers: ClassVar[tuple[str, ...]] = ()
@@ -33,7 +35,7 @@ class StoredDataset(Dataset):
 
     @abstractmethod
     def read(self, root: Path) -> Listing | None:
-        """What lies right in this folder, or None if it has none of the layouts."""
+        """What lies right in the folder `root`, or None if it has none of the layouts."""
 
     def is_present(self) -> bool:
         return self.path is not None and self.path.exists()
@@ -61,11 +63,13 @@ class StoredDataset(Dataset):
         return choose(self, listing, self.frame(listing))
 
     def frame(self, listing: Listing) -> Frame:
+        """The size at which the images of `listing` are stored."""
         if self.size:
             return Frame((self.size, self.size))
         return Frame(common_shape(listing.source.some_shapes((listing.train or listing.held_out).names)))
 
     def listing(self, contents: Unpack = unpack) -> Listing:
+        """Find the images. `contents` gives the folder that some archives unpack to."""
         for place in self.places(contents):
             for root in self._unwrapped(place, DEEPEST_WRAPPING):
                 if listing := self.read(root):
@@ -73,7 +77,7 @@ class StoredDataset(Dataset):
         raise InputError(f"{self.path or place} has none of this data set's layouts. Looked for {self.layouts}")
 
     def places(self, contents: Unpack) -> Iterator[Path]:
-        """The folders to search, in turn."""
+        """The folders to search, in turn. `contents` gives the folder that some archives unpack to."""
         if self.path is None or not self.path.exists():
             raise self._absent()
         if self.path.is_dir() or self.path.suffix.lower() in self.file_suffixes:

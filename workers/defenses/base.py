@@ -19,6 +19,8 @@ def reference_size(calibration_size: int) -> int:
 
 
 class Defense(Options):
+    """The base of every detector, certified defence, cleanser, repair and audit."""
+
     version: ClassVar[int] = 1
     """Raise it when the same records come to give other verdicts."""
 
@@ -27,17 +29,21 @@ class Defense(Options):
         """The measurements that this defence reads, besides the plain pass."""
 
     def needs(self) -> dict[str, Need]:
+        """All the measurements that it reads, the plain pass included."""
         return {"plain": PLAIN, **self.probes()}
 
     def passes_per_image(self) -> int:
+        """The forward passes that those take, at most."""
         return sum(need.probe.passes(need.trials) for need in self.needs().values())
 
     def check(self, model: Model, info: DatasetInfo) -> None:
-        """Refuse with an `InputError`, before anything runs, options that this model or data set cannot meet."""
+        """Refuse with an `InputError`, before anything runs, options that the `model` or the data's `info` rule out."""
 
 
 @dataclass(frozen=True)
 class Verdicts:
+    """Each image's `score`, and whether it is `flagged`."""
+
     score: Tensor
     """Higher is more suspect."""
     flagged: Tensor
@@ -47,7 +53,11 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Histogram:
-    """One of a detector's `statistics`, with the one of its `findings` that is the threshold on it."""
+    """One of a detector's `statistics`, with the one of its `findings` that is the threshold on it.
+
+    `statistic` and `threshold` name those, `label` is the axis's, and `flags_above` says on which side images are
+    flagged.
+    """
 
     statistic: str
     threshold: str
@@ -69,20 +79,23 @@ class Detector(Defense):
 
     @abstractmethod
     def calibrate(self, clean: Evidence, labels: Tensor) -> dict[str, Tensor]:
-        """Learn from the calibration images all that `judge` needs."""
+        """Learn all that `judge` needs from the records of the `clean` calibration images, and their `labels`."""
 
     @abstractmethod
-    def judge(self, evidence: Evidence, calibration: Fitted) -> Verdicts: ...
+    def judge(self, evidence: Evidence, calibration: Fitted) -> Verdicts:
+        """Score and flag the images whose records are the `evidence`, given the `calibration`."""
 
     @abstractmethod
     def describe(self, calibration: Fitted) -> dict[str, float | bool]:
-        """Values for `findings`."""
+        """Values for `findings`, from the `calibration`."""
 
     def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
         """The images whose flag no longer depends on the trials of `need` that are still to come, whatever they show.
 
         Needs are met in the order of `needs`. `evidence` has those before `need` whole, and the first trials of `need`
         if any were run. A scan skips the settled images' trials, and gives `judge` arbitrary ones in their place.
+
+        `calibration` is what `calibrate` gave.
         """
         return torch.zeros(len(evidence["plain"]["label"]), dtype=torch.bool)
 

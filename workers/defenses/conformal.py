@@ -65,7 +65,7 @@ class ConformalDetector(Detector):
     """In place of `fpr`, flag every score from this up, with no bound on false positives. The authors of `scale_up`
     use 0.5, and those of `ibd_psc` a probability of 0.9."""
     ties: Literal["random", "conservative"] = "random"
-    """How an image ranks among clean ones of equal score: by lot, from the seed and the image, or below them all."""
+    """How an image ranks among clean ones of equal score: at random, by the seed and the image, or below them all."""
 
     @model_validator(mode="before")
     @classmethod
@@ -87,28 +87,33 @@ class ConformalDetector(Detector):
         return True
 
     def fit(self, reference: Evidence, labels: Tensor) -> dict[str, Tensor]:
-        """Learn what `score` needs."""
+        """Learn what `score` needs from the records of the clean `reference` images, and their `labels`."""
         return {}
 
     @abstractmethod
     def score(self, evidence: Evidence, fitted: Fitted) -> tuple[Tensor, dict[str, Tensor]]:
-        """Each image's score, higher being more suspect, and its `statistics` other than the p-value."""
+        """Each image's score, higher being more suspect, and its `statistics` other than the p-value.
+
+        `evidence` has the images' records, and `fitted` is what `fit` gave.
+        """
 
     def highest_score(self, fitted: Fitted) -> float:
-        """With a bounded score, a fixed threshold or conservative ties can leave no room to flag anything."""
+        """The bound on `score`, given `fitted`. A fixed threshold or conservative ties may then flag nothing."""
         return math.inf
 
     def as_score(self, fixed_threshold: float) -> float:
-        """For a method whose authors give their threshold on another scale."""
+        """Convert a `fixed_threshold`, for a method whose authors give theirs on another scale."""
         return fixed_threshold
 
     def least_calibration_size(self) -> int:
+        """The fewest clean images with which it can keep to `fpr`."""
         ranked = 1 if self.fpr is None else math.floor(1 / self.fpr) - 1
         while self.fpr is not None and 1 / (1 + ranked) > self.fpr:
             ranked += 1
         return max(2 * ranked - 1, 2 * LEAST_REFERENCE) if self.fits() else ranked
 
     def check_calibration_size(self, size: int) -> None:
+        """Refuse a `size` below that."""
         if size < self.least_calibration_size():
             rule = "a fixed threshold" if self.fpr is None else f"fpr {self.fpr:g}"
             raise InputError(
@@ -138,7 +143,7 @@ class ConformalDetector(Detector):
         return Verdicts(scores, flagged | scores.isinf(), statistics | {"p_value": p_value})
 
     def threshold(self, calibration: Fitted) -> float:
-        """Scores above this are flagged, and scores below it are not. For an equal score, see `ties`."""
+        """The score above which this `calibration` flags an image. For an equal score, see `ties`."""
         if self.fpr is None:
             assert self.fixed_threshold is not None
             return self.as_score(self.fixed_threshold)

@@ -133,7 +133,7 @@ class Fused(ConformalDetector):
         return torch.stack(terms).logsumexp(0), fragile | distances | lasting
 
     def settled(self, need: str, evidence: Evidence, calibration: Fitted) -> Tensor:
-        """Under damage, the score rises with each margin and similarity, and a similarity lies between -1 and 1."""
+        """The score rises with each perturbed margin and similarity, and a similarity lies between -1 and 1."""
         if need not in self._damages():
             return super().settled(need, evidence, calibration)
         images = len(evidence["plain"]["label"])

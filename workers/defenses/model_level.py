@@ -28,6 +28,7 @@ class Defender:
     """What the method's own `learn` gave."""
 
     def counting(self, steps: int) -> Iterable[int]:
+        """Count to `steps`, and report the progress."""
         for step in range(steps):
             self.report(step / steps)
             yield step
@@ -37,7 +38,10 @@ class Defender:
         return replace(self, report=lambda share: self.report(first + share * (last - first)))
 
     def fine_tuning(self, model: Classifier, objective: Objective = cross_entropy, **recipe: Any) -> Iterator[int]:
-        """Yields after each step."""
+        """Train `model` on the clean images to lower `objective`, and yield after each step.
+
+        `recipe` has options of `Recipe`, such as `epochs` and `lr`.
+        """
         training = fine_tuning(model, self.clean, self.seed, objective, **recipe)
         for step in training:
             self.report(step / training.steps)

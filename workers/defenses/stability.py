@@ -1,4 +1,4 @@
-"""How far features move when an image is damaged. A strong trigger outlasts the content; a faint one goes first."""
+"""How far features move under a perturbation. A strong trigger survives it, and a faint one is lost."""
 
 from typing import ClassVar
 
@@ -22,12 +22,12 @@ LEAST_CHANGE = 1e-4
 class Stability(Probe):
     """Records each trial's `margin`, and the cosine `similarity` of its features to the image's. NaN counts as 1."""
 
-    def damaged(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
+    def perturbed(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
         """Logits and features, in the order of `views`."""
         return batch.model.with_features(self.views(batch, trials))
 
     def observe(self, batch: Batch, trials: range) -> Record:
-        logits, features = (part.unflatten(0, (-1, len(trials))) for part in self.damaged(batch, trials))
+        logits, features = (part.unflatten(0, (-1, len(trials))) for part in self.perturbed(batch, trials))
         cosine = torch.cosine_similarity(features, batch.evidence["plain"]["features"], dim=2)
         return {
             "similarity": cosine.nan_to_num(1).clamp(-1, 1),
@@ -82,7 +82,7 @@ class DropoutStability(Stability):
     def view(self, batch: Batch, trial: int) -> Tensor:
         return batch.pixels
 
-    def damaged(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
+    def perturbed(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
         def drop(layer: int, activations: Tensor, channels_first: bool) -> Tensor:
             values = by_position(activations, len(batch.pixels) * len(trials), channels_first)
             chances = [batch.draws.uniform(f"dropout{layer}", values.shape[2], trial) for trial in trials]
@@ -92,4 +92,4 @@ class DropoutStability(Stability):
             return shaped.movedim(-1, 1) if channels_first else shaped
 
         with intercepting(batch.model, batch.fitted_on_host["layers"].tolist(), drop):
-            return super().damaged(batch, trials)
+            return super().perturbed(batch, trials)

@@ -73,7 +73,7 @@ class Twin(Stability):
             else {"similarity": torch.ones_like(margin), "margin": margin}
         )
 
-    def damaged(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
+    def perturbed(self, batch: Batch, trials: range) -> tuple[Tensor, Tensor]:
         return batch.model.with_features(batch.pixels, batch.fitted)
 
 

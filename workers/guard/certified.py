@@ -41,6 +41,11 @@ class CertifiedGuard(Scanner):
         precision: str | None = None,
         **options: Any,
     ) -> None:
+        """Defend `model` with `defense`, which is a name or a registered class.
+
+        `patch_in` is "image" or "input", and `options` are the defence's. `input_format`, `size`, `crop` and
+        `precision` are as for `Guard.calibrate`.
+        """
         self.certifier = CERTIFIERS.create(defense, options)
         if self.certifier.attack_steps:
             raise InputError("attack_steps evaluates a defence in a sweep, and has no meaning in a scan")
@@ -53,7 +58,7 @@ class CertifiedGuard(Scanner):
         self._certifier_for(self.certifier.patch_size if patch_in == "input" else 1)
 
     def input_patch_size(self, height: int, width: int) -> int:
-        """The side of the square that is defended at the model's input, for an image of this size."""
+        """The side of the square that is defended at the model's input, for an image of this `height` and `width`."""
         if self.patch_in == "input":
             return self.certifier.patch_size
         takes = self.model.input_format
@@ -61,7 +66,10 @@ class CertifiedGuard(Scanner):
         return footprint(self.certifier.patch_size, (height, width), frame, takes)
 
     def stream(self, images: Pictures, *, certify: bool = False, batch_size: int | None = None) -> Iterator[pa.Table]:
-        """An alerted image has no label. `certify` also tells whether any patch could have changed a label."""
+        """Yield the findings for a few megabytes of `images` at a time, in passes of at most `batch_size`.
+
+        An alerted image has no label. `certify` also tells whether any patch could have changed a label.
+        """
         if (stamp := weights_stamp(self.model)) != self._checked_stamp:
             self.model.verified.clear()
             self._checked_stamp = stamp

@@ -34,9 +34,9 @@ class Scanner(ABC):
         """The findings for a few megabytes of images at a time."""
 
     def scan(self, images: Pictures, **options: Any) -> pa.Table:
-        """One row for each image. The options are those of `stream`."""
+        """One row for each of the `images`. The `options` are those of `stream`."""
         return pa.concat_tables(self.stream(images, **options))
 
     def scan_to(self, output: str | os.PathLike[str], images: Pictures, **options: Any) -> None:
-        """As `scan`, into a .parquet or .csv file, holding one chunk of rows at a time."""
+        """As `scan` of `images` with `options`, into the .parquet or .csv file `output`, a chunk at a time."""
         write_table(self.stream(images, **options), Path(output))

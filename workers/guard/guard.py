@@ -32,6 +32,7 @@ class Guard(Scanner):
     """Flags the inputs of one model that carry a backdoor trigger. Make it with `calibrate` or `load`."""
 
     def __init__(self, model: Classifier, settings: Settings, calibration: Calibration) -> None:
+        """Join a `model` with the `settings` and the `calibration` that were made for it."""
         self.model, self.settings, self.calibration = model, settings, calibration
         self.detector = DETECTORS.create(settings.detector, settings.options)
         self._checked_stamp: object = None
@@ -57,9 +58,18 @@ class Guard(Scanner):
         """Learn from clean images that the model was not trained on.
 
         Args:
+            model: The classifier, which is left as it is.
+            clean: A folder, a tensor, an array, a list of images or a torch `Dataset`.
+            input_format: The size and normalisation that the model takes, unless it says so itself.
             detector: A detector's name, or a registered class or function.
             labels: The images' classes, unless folders, a table or the data set itself give them.
             class_order: The names of the model's outputs, in their order.
+            calibration_size: How many images to draw; by default up to 1,000, or what `fpr` needs.
+            size: The side to which images are first resized, as the model's data were stored.
+            crop: The central share of each image to keep, such as 0.875.
+            precision: "float32", "bfloat16" or "auto".
+            seed: It fixes the images that are drawn, and the random trials.
+            batch_size: The most images in a forward pass; by default what suits the device.
             options: The detector's, such as `fpr`.
         """
         chosen = DETECTORS.create(detector, options)
@@ -90,7 +100,10 @@ class Guard(Scanner):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], model: nn.Module) -> "Guard":
-        """The saved guard of this very model. Other weights are refused, and an earlier release's guard is migrated."""
+        """The guard at `path`, for the `model` that it was calibrated on. Other weights are refused.
+
+        A guard of an earlier release is migrated.
+        """
         settings, groups = read_guard(Path(path))
         outdated = InputError(f"{path} was made by another version of {settings.detector}. Calibrate again")
         DETECTORS.name_of(settings.detector)
@@ -103,11 +116,11 @@ class Guard(Scanner):
         classifier = as_classifier(model, settings.input_format, settings.precision)
         guard = cls(classifier, settings, Calibration.from_groups(groups, chosen))
         guard._check_weights()
-        guard._warn_if_unable(". Calibrating again with the default options may mend that")
+        guard._warn_if_unable(". Calibrating again with the default options may help")
         return guard
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """An existing file is replaced only if it is a guard."""
+        """Write it to `path`. An existing file is replaced only if it is a guard."""
         write_guard(Path(path), self.settings, self.calibration.groups())
 
     def describe(self) -> dict[str, float | bool]:
@@ -117,7 +130,10 @@ class Guard(Scanner):
     def stream(
         self, images: Pictures, *, verdicts_only: bool = False, batch_size: int | None = None
     ) -> Iterator[pa.Table]:
-        """With `verdicts_only`, an image's trials stop once its flag is settled, and it gets no score or p-value."""
+        """Yield the findings for a few megabytes of `images` at a time, in passes of at most `batch_size`.
+
+        With `verdicts_only`, an image's trials stop once its flag is settled, and it gets no score or p-value.
+        """
         self._check_weights()
         for names, chunk in as_inputs(images, takes=self.model.input_format).chunks(self.settings.frame):
             labels, columns = self._judge(chunk, verdicts_only, batch_size)

@@ -141,7 +141,19 @@ def find_poison(
     batch_size: int | None = None,
     **options: Any,
 ) -> pa.Table:
-    """One row for each training image, saying whether it is a `suspect` and for what `reasons`. Changes no file."""
+    """One row for each training image, saying whether it is a `suspect` and for what `reasons`. Changes no file.
+
+    `input_format`, `labels`, `class_order`, `size`, `crop`, `precision`, `seed` and `batch_size` are as for
+    `Guard.calibrate`.
+
+    Args:
+        model: A classifier that was trained on these images.
+        images: The training set, with its labels.
+        cleanser: A cleanser's name, or a registered class.
+        trusted: Clean images, for a cleanser that needs some.
+        trusted_labels: Their classes, unless they carry them.
+        options: The cleanser's.
+    """
     chosen = cleanser_for_users(cleanser, options, trusted is not None)
     if isinstance(chosen, TrainingCleanser):
         raise InputError("this cleanser trains a model of its own. Use `patchsweep clean` with --epochs, or a spec")

@@ -78,11 +78,14 @@ def repair(
 ) -> nn.Module:
     """A repaired copy of `model`, which stays as it is. Nothing proves that a backdoor is gone.
 
+    `input_format`, `labels`, `class_order`, `size`, `crop`, `precision` and `seed` are as for `Guard.calibrate`.
+
     Args:
-        images: Clean images, of which up to 2,500 are drawn unless `calibration_size` says otherwise.
+        images: Clean images.
         repair: A repair's name, or a registered class.
-        labels: Their classes, unless folders, a table or the data set give them. Without any, predictions stand in.
-        options: The repair's, such as `lr`.
+        calibration_size: How many of the images to draw; by default up to 2,500.
+        progress: Whether to show it on standard error.
+        options: The repair's, such as `epochs`.
     """
     chosen, classifier = REPAIRS.create(repair, options), as_classifier(model, input_format, precision)
     drawing = calibration_size, MOST_REPAIR_IMAGES, size, crop, seed
@@ -117,14 +120,17 @@ def check_picture_path(path: Path) -> None:
 
 @dataclass(frozen=True)
 class AuditResult(Finding):
+    """What `audit` returns: a `Finding`, with the names of the model's `classes`."""
+
     classes: tuple[str, ...] | None = None
     """The names of the model's outputs, if the images had any."""
 
     def name_of(self, label: int) -> str:
+        """The name of the class `label`, or its number if the images had no names."""
         return printable(self.classes[label]) if self.classes else str(label)
 
     def save_trigger(self, path: str | os.PathLike[str]) -> None:
-        """As a PNG file at the model's input size. An existing file is replaced only if an audit wrote it."""
+        """Write a PNG file at the model's input size to `path`. It replaces only one that an audit wrote."""
         if self.trigger is None:
             raise InputError("this audit recovers no trigger")
         check_picture_path(Path(path))
@@ -151,7 +157,11 @@ def audit(
     progress: bool = True,
     **options: Any,
 ) -> AuditResult:
-    """Whether `model` seems to have a backdoor, and towards which class. The arguments are those of `repair`."""
+    """Whether `model` seems to have a backdoor, and towards which class.
+
+    `audit` is an audit's name or a registered class, and `options` are its own. `images`, `input_format`, `labels`,
+    `class_order`, `calibration_size`, `size`, `crop`, `precision`, `seed` and `progress` are as for `repair`.
+    """
     chosen, classifier = AUDITS.create(audit, options), as_classifier(model, input_format, precision)
     chosen.check_classes(classifier.class_count())
     drawing = calibration_size, MOST_DEFAULT_CALIBRATION, size, crop, seed

@@ -51,6 +51,10 @@ class Classifier(nn.Module):
     def __init__(
         self, network: nn.Module, input_format: InputFormat, precision: str = "float32", shortcut: Route | None = None
     ) -> None:
+        """Wrap a `network` that takes its `input_format`, to compute in `precision`.
+
+        `shortcut` is a quicker way through it, for `logits_only`.
+        """
         super().__init__()
         self.network = network
         self.input_format = input_format
@@ -77,7 +81,7 @@ class Classifier(nn.Module):
         return "tensorfloat32" if self.precision == "float32" and self.device.type == "cuda" else self.precision
 
     def resize(self, stored: Tensor) -> Tensor:
-        """Stored images, from 0 to 255, as pixels from 0 to 1 at the network's input size."""
+        """The `stored` images, from 0 to 255, as pixels from 0 to 1 at the network's input size."""
         pixels, shape = stored.float() / 255, self.input_format.shape
         if pixels.shape[2:] == shape:
             return pixels
@@ -85,6 +89,7 @@ class Classifier(nn.Module):
         return functional.interpolate(pixels, shape, mode=mode, antialias=True).clamp_(0, 1)
 
     def normalise(self, pixels: Tensor) -> Tensor:
+        """`pixels` from 0 to 1 as the network takes them."""
         if self.input_format.channels == 1:
             # Pillow's weights, in a form that leaves grey pixels exactly as they are.
             red, green, blue = pixels.split(1, dim=1)
@@ -92,14 +97,16 @@ class Classifier(nn.Module):
         return (pixels - self.mean) / self.std
 
     def blank(self, count: int = 1) -> Tensor:
-        """Black images, to learn shapes by."""
+        """`count` black images, to learn shapes by."""
         return torch.zeros(count, 3, *self.input_format.shape, device=self.device)
 
     def class_count(self) -> int:
+        """The number of logits."""
         with evaluating(self):
             return self(self.blank()).shape[1]
 
     def autocast(self) -> torch.autocast:
+        """The context in which the network computes in its precision."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
     def _run(self, route: Route, pixels: Tensor) -> Any:
@@ -111,7 +118,7 @@ class Classifier(nn.Module):
         return self._run(whole, pixels).float()
 
     def logits_only(self, pixels: Tensor) -> Tensor:
-        """The same logits, sooner. Hooks on the layers may be passed by, or see only part of their input."""
+        """The logits of `pixels`, sooner. Hooks on the layers may be passed by, or see only part of their input."""
         return self._run(self.shortcut, pixels).float() if self.shortcut else self(pixels)
 
     @property
@@ -124,7 +131,7 @@ class Classifier(nn.Module):
         return self.network
 
     def local_logits(self, pixels: Tensor) -> Tensor:
-        """Of a small-field network: float32, of shape (images, classes, rows, columns)."""
+        """A small-field network's map for `pixels`: float32, of shape (images, classes, rows, columns)."""
         self.passes += len(pixels)
         with self.autocast():
             return self._local_logits(pixels).float()
@@ -139,7 +146,7 @@ class Classifier(nn.Module):
         return local.shape[2], local.shape[3]
 
     def with_features(self, pixels: Tensor, weights: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        """The logits, and the vector that the network's last linear layer made them from, with any other `weights`."""
+        """The logits of `pixels`, and the last linear layer's input, under any other `weights`."""
         return self._watching_head(partial(functional_call, self, dict(weights)) if weights else self, pixels)
 
     def plain_pass(self, pixels: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
@@ -147,12 +154,15 @@ class Classifier(nn.Module):
 
         A network adds to it by naming, as `plain_pass_hook = "module:function"`, a function that stands in for this
         method. A name needs no earlier import, so every process stores the same record under the same key.
+
+        `pixels` run from 0 to 1.
         """
         if hook := getattr(self.network, "plain_pass_hook", None):
             return resolve_name(hook)(self, pixels)
         return *self.with_features(pixels), {}
 
     def local_logits_with_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The local logits of `pixels`, and their features."""
         return self._watching_head(self.local_logits, pixels)
 
     def _watching_head(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> tuple[Tensor, Tensor]:

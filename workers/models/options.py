@@ -11,7 +11,7 @@ from workers.models.architectures import Architecture, architecture, canonical_n
 from workers.models.input_format import InputFormat, Returns
 from workers.models.normalisation import STATISTICS, in_unit_range
 from workers.options import Options
-from workers.precision import Precision, resolve
+from workers.precision import PrecisionOption
 from workers.recipe import Rate, Recipe
 
 LARGEST_SIDE = 2048
@@ -63,7 +63,7 @@ class Network(Options):
     """Which of several outputs holds the logits: a place, a key or a path such as heads.0."""
     returns: Returns | None = None
     """What that output holds, if it cannot be told by looking."""
-    precision: Annotated[Precision, BeforeValidator(resolve)] = "float32"
+    precision: PrecisionOption = "float32"
     """Arithmetic for training and inference; `auto` is the faster of the two where the model runs."""
     group_rows: Side | None = None
     """Confine a ViT's attention to groups this many tokens tall; the whole height if only group_cols is given."""

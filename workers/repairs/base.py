@@ -26,10 +26,13 @@ class Repair(ModelDefense):
 
     @abstractmethod
     def repair(self, model: Classifier, defender: Defender) -> None:
-        """Change `model`, which is a copy in evaluation mode. Gradients are on, and torch's generators are seeded."""
+        """Change `model`, which is a copy in evaluation mode, with what the `defender` has.
+
+        Gradients are on, and torch's generators are seeded.
+        """
 
     def passes(self, info: DatasetInfo) -> int:
-        """About how many images `repair` sends through a network, for `plan`."""
+        """About how many images `repair` sends through a network on the data set of `info`, for `plan`."""
         return 0
 
     def check(self, model: Model, info: DatasetInfo) -> None:
@@ -40,6 +43,7 @@ class Repair(ModelDefense):
         return super().learnt(model, defender)
 
     def repaired(self, model: Classifier, defender: Defender) -> Classifier:
+        """A copy of `model` that `repair` has changed with this `defender`."""
         weighted_layers(model.network)
         with copy_of(model) as twin, seeded(derive_seed(defender.seed, "repair"), model.device):
             self.repair(twin.eval(), defender)
@@ -63,6 +67,7 @@ class FineTuningRepair(Repair):
     """Shifts of up to an eighth of the side, and flips if the model's labels survive a mirror."""
 
     def recipe(self, **changes: Any) -> dict[str, Any]:
+        """Its options as `Defender.fine_tuning` takes them, with any `changes`."""
         return {name: getattr(self, name) for name in FineTuningRepair.model_fields} | changes
 
     def passes(self, info: DatasetInfo) -> int:
