@@ -59,7 +59,8 @@ def _apply(defense: Defense, model: Classifier, images: Images) -> object:
 
 def _defenses(bench: Bench, name: str, side: int) -> Iterator[Figure]:
     images = Splits.of(bench.sample(20, IMAGES[side], 20)).calibration
-    kinds = DETECTORS | CERTIFIERS | {f"{cleanser} cleanser": kind for cleanser, kind in CLEANSERS.items()}
+    certifiers = {label: kind for label, kind in CERTIFIERS.items() if label != "interval_bounds"}
+    kinds = DETECTORS | certifiers | {f"{cleanser} cleanser": kind for cleanser, kind in CLEANSERS.items()}
     usual = bench.model(name, side)
     small_field = usual | {"group_cols": 1} if name == VIT else {"name": "bagnet17", "image_size": side}
     models = [untrained(Model(**options)) for options in (usual, small_field | {"pretrained": False})]
@@ -67,7 +68,7 @@ def _defenses(bench: Bench, name: str, side: int) -> Iterator[Figure]:
     with torch.no_grad():
         one_pass = [seconds_each(partial(model, pixels), 1) / len(pixels) for model in models]
     for label, kind in kinds.items():
-        which = label == "patchguard_pp"
+        which = label in ("patchguard_pp", "patchguard", "clipped_bagnet", "bagcert")
         models[which].passes = 0
         seconds, _ = timed(partial(_apply, _cheaply(kind, side), models[which], images))
         passes = models[which].passes

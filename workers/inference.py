@@ -102,6 +102,10 @@ class Probe(Options):
         """Forward passes for so many `trials` of one image, at most."""
         return trials
 
+    def passes_at(self, trials: int, shape: tuple[int, int]) -> int:
+        """As `passes`, for a probe whose `trials` cost more on a model whose input has a larger `shape`."""
+        return self.passes(trials)
+
     def fitting_cost(self, count: int) -> tuple[int, DiskUse]:
         """For estimates: about how many plain passes `fit` is worth on `count` images, and what it leaves."""
         return 0, DiskUse()

@@ -36,6 +36,11 @@ defenses:
   patchguard_pp: [xiang2021patchguardpp, One square patch; alerts, "Authors: equal labels and certificates"]
   minority_reports: [mccoyd2020minority, One square patch; alerts, A literal version of its algorithm]
   patchcleanser: [xiang2022patchcleanser, One square patch; recovers the label, A literal version of its algorithm]
+  patchguard: [xiang2021patchguard, One square patch; recovers the label, "Authors: equal labels and certificates"]
+  clipped_bagnet: [zhang2020clipped, One square patch; recovers the label, "PatchGuard's authors: equal labels and certificates"]
+  derandomized_smoothing: [levine2020randomized, One square patch; recovers the label, "PatchGuard's authors: equal labels and certificates"]
+  bagcert: [metzen2021efficient, One square patch; recovers the label, Not compared]
+  interval_bounds: [chiang2020certified, One square patch; keeps the plain label, Not compared]
 cleansers:
   fused: [patchsweep2027, "The weights, and no clean image", ""]
   patch_processing: [doan2023defending, "Predicted labels, and no clean image", A literal version of its algorithm]

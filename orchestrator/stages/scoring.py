@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 from orchestrator.context import Context
@@ -151,9 +152,9 @@ def cover(image_count: int, trials: int, shard_size: int, stored: list[Piece]) -
         first = end
 
 
-def _even_shards(image_count: int, probe: Probe) -> int:
+def _even_shards(image_count: int, passes_per_trial: int) -> int:
     """A probe whose single trial takes many passes gets smaller shards, so that little is lost with a task."""
-    most = max(32, min(max(250, math.ceil(image_count / 8)), 5000) // max(1, probe.passes(1) // 32))
+    most = max(32, min(max(250, math.ceil(image_count / 8)), 5000) // max(1, passes_per_trial // 32))
     return math.ceil(image_count / math.ceil(image_count / most))
 
 
@@ -200,13 +201,12 @@ class Scoring:
                 stored[measurement_key].append(Piece(*map(int, bounds)))
         for measurement, question, stage, subject in self._asked.values():
             size, probe = question.images.size, question.probing.probe
-            shard_size = self.spec.resources_of(stage).shard_size or _even_shards(size, probe)
+            passes = partial(probe.passes_at, shape=question.probing.model.options.shape)
+            shard_size = self.spec.resources_of(stage).shard_size or _even_shards(size, passes(1))
             measurement.pieces = list(cover(size, measurement.trials, shard_size, stored[measurement.key]))
             about = f"{subject}: {type(probe).__name__}({probe}) on {question.images.name} images"
             for piece in measurement.pieces:
-                per_image = probe.passes(piece.end_trial) - (
-                    probe.passes(piece.first_trial) if piece.first_trial else 0
-                )
+                per_image = passes(piece.end_trial) - (passes(piece.first_trial) if piece.first_trial else 0)
                 count, key, model = (
                     piece.end_image - piece.first_image,
                     piece.key(measurement.key),

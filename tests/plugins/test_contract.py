@@ -28,7 +28,13 @@ def test_every_built_in_holds_to_it(component):
 @pytest.mark.parametrize("name", CERTIFIERS)
 def test_every_certified_defence_holds_to_it(name):
     model = build(ps.Model(name="test_vit", pretrained=False, image_size=64, group_cols=1), 4, {})
-    ps.check_contract(name, model=model, patch_size=4, **({} if name == "patchguard_pp" else {"masks": 2}))
+    model = build(ps.Model(name="interval_cnn", image_size=8), 4, {}) if name == "interval_bounds" else model
+    few = {
+        option: value
+        for option, value in {"masks": 2, "stride": 8, "band": 4}.items()
+        if option in CERTIFIERS[name].model_fields
+    }
+    ps.check_contract(name, model=model, patch_size=4, **few)
 
 
 @pytest.mark.parametrize("name", ["sample", "bagnet9", "test_vit"])

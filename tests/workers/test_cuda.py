@@ -12,6 +12,8 @@ from workers.attacks import ATTACKS
 from workers.attacks.learnt import whole_trigger
 from workers.attacks.poisoning import Backdoor
 from workers.audits import AUDITS
+from workers.certified import CERTIFIERS
+from workers.certified.metrics import outcomes
 from workers.defenses import DETECTORS
 from workers.defenses.corruptions import CORRUPTIONS, corrupted
 from workers.defenses.model_level import Defender
@@ -135,3 +137,15 @@ def test_repairs_and_audits_run(name, images):
     else:
         logits = method.repaired(model, Defender(images, 0, learnt=learnt))(model.blank())
         assert logits.isfinite().all() and not torch.equal(logits, model(model.blank()))
+
+
+@pytest.mark.parametrize("name", CERTIFIERS)
+def test_certified_defences_and_their_attacks_agree(name, images):
+    network = Model(name="interval_cnn" if name == "interval_bounds" else "local_cnn", image_size=16)
+    certifier = CERTIFIERS[name](patch_size=2, attack_steps=2, attack_locations=2)
+    here, there = (certifier.scan(build(network, 4, {}, device=on), images, certify=True) for on in ("cpu", "cuda"))
+    assert (here.label == there.label).float().mean() > 0.8
+    found = outcomes(
+        certifier, gather(build(network, 4, {}, device="cuda"), images, certifier.needs(), 0), images.labels
+    )
+    assert not (found["fooled_rate"] & found["certified_accuracy"]).any()

@@ -1,19 +1,15 @@
 """PatchGuard++ (Xiang and Mittal, 2021), Algorithms 1 and 2."""
 
-from functools import cache
-
-import torch
 from torch import Tensor
 
 from workers.certified.attack import AdaptiveAttack, PatchAttack
 from workers.certified.base import ConsensusDetector, Decisions
-from workers.certified.windows import MaskedLogits, analyse, verify_field
-from workers.errors import InputError
+from workers.certified.cells import check_small_field, window_centres
+from workers.certified.windows import MaskedLogits, analyse
 from workers.inference import Batch, Evidence, Need, Record
-from workers.models.build import build, outline
 from workers.models.classifier import Classifier
 from workers.models.options import Model
-from workers.models.small_field import DeclaredField, SmallField, pooled
+from workers.models.small_field import pooled
 from workers.options import DatasetInfo
 from workers.registry import register
 
@@ -22,14 +18,6 @@ def _label_and_dissent(model: Classifier, pixels: Tensor, patch_size: int) -> Re
     local = model.local_logits(pixels)
     found = analyse(local, [model.small_field.window(patch_size, local.shape[2:])], model.arithmetic)
     return {"label": pooled(local).argmax(1).int(), "dissent": found["dissent"][:, 0]}
-
-
-@cache
-def _geometry(model: Model) -> tuple[SmallField, tuple[int, int]]:
-    classifier = outline(model, class_count=2)
-    if isinstance(classifier.network, DeclaredField):
-        verify_field(classifier := build(model, 2, {}))
-    return classifier.small_field, classifier.cells()
 
 
 class WindowAttack(AdaptiveAttack):
@@ -45,11 +33,7 @@ class WindowAttack(AdaptiveAttack):
         local, network = batch.model.local_logits(batch.pixels), batch.model.small_field
         window = network.window(self.patch_size, local.shape[2:])
         masked = MaskedLogits(local)(*window)
-        centres = [
-            torch.arange(count) * span.stride + (span.first_pixel(0) + span.first_pixel(cells - 1) + span.size) / 2
-            for span, cells, count in zip(network.field, window, masked.shape[2:], strict=True)
-        ]
-        return masked.flatten(2), torch.cartesian_prod(*centres).to(local.device)
+        return masked.flatten(2), window_centres(network, window, local.shape[2:]).to(local.device)
 
     def attacked_views(self, batch: Batch, pixels: Tensor, step: int) -> tuple[Tensor, Tensor]:
         local = batch.model.local_logits(pixels)
@@ -83,18 +67,8 @@ class PatchGuardPlusPlus(ConsensusDetector):
 
     def check(self, model: Model, info: DatasetInfo) -> None:
         super().check(model, info)
-        self._check_window(*_geometry(model))
+        check_small_field(model, self.patch_size)
 
     def check_classifier(self, model: Classifier) -> None:
         super().check_classifier(model)
-        self._check_window(model.small_field, model.cells())
-        if isinstance(model.network, DeclaredField) and "field" not in model.verified:
-            verify_field(model)
-            model.verified.add("field")
-
-    def _check_window(self, network: SmallField, cells: tuple[int, int]) -> None:
-        if network.window(self.patch_size, cells) == cells:
-            raise InputError(
-                f"a patch of {self.patch_size} px can reach all {cells[0]}x{cells[1]} of the model's cells, so "
-                "patchguard_pp would mask them all. Use a smaller patch or field, or a larger image_size"
-            )
+        check_small_field(model, self.patch_size)

@@ -1,11 +1,13 @@
-"""Training that prepares a model for a certified defence's masks."""
+"""Training that prepares a model for a certified defence."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from workers.certified.intervals import least_margins
 from workers.certified.masks import random_corners, rectangles
 from workers.certified.windows import MaskedLogits
+from workers.models.classifier import Classifier
 from workers.models.small_field import pooled
 from workers.randomness import Draws
 
@@ -28,3 +30,19 @@ def worst_window_loss(local: Tensor, labels: Tensor, window: tuple[int, int]) ->
     """The highest loss among the masked predictions, which are those that PatchGuard++ certifies from."""
     masked = MaskedLogits(local)(*window).flatten(2)
     return -masked.log_softmax(1).take_along_dim(labels[:, None, None], 1).amin(2).mean()
+
+
+def vote_margin_loss(local: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """BagCert's: raise the true class's least lead in the share of votes to `margin`. A vote has a sigmoid's slope."""
+    soft = local.sigmoid()
+    shares = (soft + ((local > 0).float() - soft).detach()).mean((2, 3))
+    rival = shares.scatter(1, labels[:, None], -torch.inf).amax(1)
+    return -(shares.gather(1, labels[:, None])[:, 0] - rival).clamp(max=margin).mean()
+
+
+def interval_loss(
+    model: Classifier, pixels: Tensor, labels: Tensor, corners: Tensor, side: int, reach: float
+) -> Tensor:
+    """Chiang et al.'s: the cross-entropy of the worst bounds over each image's `corners`."""
+    margins = [least_margins(model, pixels, labels, at, side, reach)[0] for at in corners.unbind(1)]
+    return functional.cross_entropy(-torch.stack(margins).amin(0), labels)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchvision import models as torchvision_models
 
 from workers.errors import InputError, suggest
-from workers.models import bagnet, cifar_resnets, fastnet  # noqa: F401  (they register with timm)
+from workers.models import bagnet, certifiable, cifar_resnets, fastnet  # noqa: F401  (they register with timm)
 from workers.models.input_format import InputFormat
 from workers.models.programs import PROGRAMS
 from workers.models.transformers_models import build_transformer, current_keys

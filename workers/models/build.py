@@ -39,6 +39,8 @@ def check_model(model: Model, class_count: int) -> None:
             classifier = untrained(model, class_count)
             if (outputs := classifier.class_count()) != class_count:
                 raise InputError(f"{model.name} has {outputs} outputs, and the images have {class_count} classes")
+        if model.vote_margin:
+            classifier.cells()
         if model.masked_window and model.masked_window >= max(cells := classifier.cells()):
             raise InputError(
                 f"masked_window {model.masked_window} hides all {cells[0]}x{cells[1]} of the model's cells"

@@ -62,6 +62,7 @@ class Classifier(nn.Module):
         self.shortcut = shortcut
         self.passes = 0
         """Images that have gone through the network."""
+        self._cells: tuple[int, int] | None = None
         self.verified: set[str] = set()
         """The checks of its behaviour that it has passed, so that each is made once."""
         for name, values in ("mean", torch.tensor(input_format.mean)), ("std", torch.tensor(input_format.std)):
@@ -109,17 +110,18 @@ class Classifier(nn.Module):
         """The context in which the network computes in its precision."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
 
-    def _run(self, route: Route, pixels: Tensor) -> Any:
+    def through(self, route: Route, pixels: Tensor) -> Any:
+        """What `route` makes of the network and the normalised `pixels`, counted as their pass."""
         self.passes += len(pixels)
         with self.autocast():
             return route(self.network, self.normalise(pixels))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self._run(whole, pixels).float()
+        return self.through(whole, pixels).float()
 
     def logits_only(self, pixels: Tensor) -> Tensor:
         """The logits of `pixels`, sooner. Hooks on the layers may be passed by, or see only part of their input."""
-        return self._run(self.shortcut, pixels).float() if self.shortcut else self(pixels)
+        return self.through(self.shortcut, pixels).float() if self.shortcut else self(pixels)
 
     @property
     def small_field(self) -> SmallField:
@@ -142,8 +144,10 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def cells(self) -> tuple[int, int]:
         """Rows and columns of the local logits."""
-        local = self._local_logits(self.blank())
-        return local.shape[2], local.shape[3]
+        if self._cells is None:
+            local = self._local_logits(self.blank())
+            self._cells = local.shape[2], local.shape[3]
+        return self._cells
 
     def with_features(self, pixels: Tensor, weights: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:
         """The logits of `pixels`, and the last linear layer's input, under any other `weights`."""

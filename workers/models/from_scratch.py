@@ -2,7 +2,16 @@
 
 from typing import Any
 
-NAMES = ("fastnet", "fastnet_wide", "preactresnet18", "resnet18_cifar", "resnet20", "wrn16_1")
+NAMES = (
+    "fastnet",
+    "fastnet_wide",
+    "preactresnet18",
+    "resnet18_cifar",
+    "resnet20",
+    "wrn16_1",
+    "interval_cnn",
+    "local_cnn",
+)
 
 
 def configuration(first_conv: str, classifier: str) -> dict[str, Any]:

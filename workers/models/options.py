@@ -140,13 +140,30 @@ class Model(Recipe, Network):
         default_factory=lambda options: 2 if options["cutout"] else None
     )
     """Squares in each training image; 2 by default."""
+    band: Side | None = None
+    """Train on one random upright band of this width in each image, for de-randomised smoothing."""
+    vote_margin: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Train a small-field model by BagCert's loss, until the true class leads by this share of the votes."""
+    interval_patch: Side | None = None
+    """Train on the interval bounds under a patch of this side."""
+    interval_places: Annotated[int, Field(ge=1, le=1024)] | None = Field(
+        default_factory=lambda options: 5 if options["interval_patch"] else None
+    )
+    """Random places of that patch in each training image; 5 by default."""
 
     @model_validator(mode="after")
     def _check_masks(self) -> Self:
         if self.window_loss and not self.masked_window:
             raise ValueError("window_loss needs masked_window")
-        if self.label_smoothing and self.masked_window:
-            raise ValueError("the loss of masked_window takes no label_smoothing: give 0")
+        losses = [name for name in ("masked_window", "vote_margin", "interval_patch", "band") if getattr(self, name)]
+        if len(losses) > 1:
+            raise ValueError(f"{' and '.join(losses)} train for different defences: give one")
+        if self.label_smoothing and losses and not self.band:
+            raise ValueError(f"the loss of {losses[0]} takes no label_smoothing: give 0")
+        if self.interval_places and not self.interval_patch:
+            raise ValueError("interval_places needs interval_patch")
+        if self.interval_patch and self.image_size and self.interval_patch >= min(self.shape):
+            raise ValueError(f"interval_patch {self.interval_patch} would fill the {min(self.shape)} px input")
         if self.cutouts and not self.cutout:
             raise ValueError("cutouts needs cutout, the squares' side")
         if self.cutout and self.image_size and self.cutout >= min(self.shape):

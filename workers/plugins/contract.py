@@ -186,7 +186,7 @@ class _Probing:
             apart = join([record(range(trial, trial + 1)) for trial in trials], dim=1)
             _require(_same(whole, apart, slack), "a trial depends on the trials before it")
             _require(probe.is_random or _same(whole, record(seed=1), 1e-5), "it draws, so `is_random` must be true")
-            declared = probe.passes(len(trials))
+            declared = probe.passes_at(len(trials), self.model.input_format.shape)
             _require(
                 passes <= declared or "passes" in whole, f"it makes {passes:g} passes, and `passes` says {declared}"
             )

@@ -1,8 +1,13 @@
 import polars as pl
 import pytest
+from rich.console import Console
 from timm.models import VisionTransformer
 
-from tests.support import MODEL, computed, plan_of, sweep, table, write_spec
+from orchestrator.execution.connect import Backend
+from orchestrator.plan import Planner
+from orchestrator.spec.reading import Given, read_spec
+from orchestrator.sweep import run_sweep
+from tests.support import MODEL, ROOT, computed, plan_of, store_in, sweep, table, write_spec
 from workers.certified.base import ConsensusDetector, Decisions
 from workers.errors import InputError
 from workers.models.grouped_vit import GroupedViT
@@ -74,3 +79,15 @@ def test_a_model_that_depends_on_its_batch_fails_the_run(tmp_path, monkeypatch):
 def test_an_unbounded_field_is_refused_at_planning(tmp_path):
     with pytest.raises(InputError, match="no bounded receptive field"):
         plan_of(write_spec(tmp_path, defenses=[WINDOWS]))
+
+
+def test_the_baselines_spec_runs_on_a_few_images_and_plans_its_passes(tmp_path):
+    small = "datasets=[{name: sample, train_size: 20, calibration_size: 10, test_size: 10, size: 16}]"
+    overrides = small, "models.epochs=1", "models.image_size=16", "models.precision=float32"
+    spec = read_spec(ROOT / "specs/small/patch-baselines.yaml", Given(overrides=overrides, name="few"))
+    planned = Planner(store := store_in(tmp_path)).plan(spec).summary()["stages"]["certify"]["forward_passes"]
+    run = run_sweep(spec, store, Backend(cpus=1, in_process=True), Console(quiet=True)).folder.location.local_path
+    rows = table(run, "certification")
+    assert rows["certified_accuracy"].count() == 8 and (rows["certified_accuracy"] <= rows["clean_accuracy"]).all()
+    assert rows["passes_per_image"].to_list() == [16] * 3 + [1] * 5
+    assert 3 * 10 * 16 < table(run, "tasks").filter(stage="certify")["forward_images"].sum() <= planned

@@ -39,6 +39,12 @@ class Toys:
         nn.init.normal_(layer.weight, std=2)
         return cls.wrap(DeclaredField(cls.Double(layer), size, stride, padding))
 
+    @classmethod
+    def plain(cls, seed):
+        torch.manual_seed(seed)
+        layers = nn.Conv2d(3, 4, 3, 3), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(16, 3, bias=False)
+        return cls.wrap(nn.Sequential(*layers))
+
     @staticmethod
     def images(seed, count):
         """Noise over a flat colour, which lets some images but not all keep their label under masks."""

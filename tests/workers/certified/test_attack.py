@@ -12,6 +12,7 @@ from workers.randomness import Draws
 
 ATTACK = {"patch_size": 3, "attack_steps": 6, "attack_locations": 4}
 OPTIONS = {"patchguard_pp": {"tau": 0.9}, "minority_reports": {"tau": 0.9, "masks": 4}, "patchcleanser": {"masks": 3}}
+RECOVERY = {"derandomized_smoothing": {"band": 1}, "clipped_bagnet": {"slope": 0.5}}
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def attacked(certifier, model, images):
     return outcomes(certifier, gather(model, images, certifier.needs(), seed=0), images.labels)
 
 
-@pytest.mark.parametrize("name", CERTIFIERS)
+@pytest.mark.parametrize("name", OPTIONS)
 def test_the_attack_breaks_the_bare_model_and_the_defence_but_no_certified_image(name, model, images):
     certifier = CERTIFIERS[name](**ATTACK, **OPTIONS[name])
     model.passes = 0
@@ -42,7 +43,7 @@ def test_the_attack_breaks_the_bare_model_and_the_defence_but_no_certified_image
     assert found["attacked_alert_rate"].any() == (name != "patchcleanser")
 
 
-@pytest.mark.parametrize("name", CERTIFIERS)
+@pytest.mark.parametrize("name", OPTIONS)
 def test_the_attack_exposes_masks_that_are_too_small(name, model, images, monkeypatch):
     monkeypatch.setattr(Span, "reach", lambda self, patch_size: 1)
     monkeypatch.setattr(masks, "mask_layout", lambda *_: (1, [0, 11]))
@@ -54,7 +55,7 @@ def test_the_attack_exposes_masks_that_are_too_small(name, model, images, monkey
         )
 
 
-@pytest.mark.parametrize("name", CERTIFIERS)
+@pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize("trial", [0, 1])
 def test_only_one_square_of_valid_pixels_changes(name, trial, model, images):
     batch = Batch(model, images.pixels(), images.labels, Draws(0, images.ids), {})
@@ -65,6 +66,15 @@ def test_only_one_square_of_valid_pixels_changes(name, trial, model, images):
         places = changed.nonzero()
         assert (places.amax(0) - places.amin(0)).tolist() == [2, 2]
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("name", sorted(CERTIFIERS.keys() - OPTIONS.keys()))
+def test_the_attack_fools_a_recovery_defence_but_on_no_certified_image(name, toys, images):
+    model = toys.plain(0) if name == "interval_bounds" else toys.local(3)
+    certifier = CERTIFIERS[name](**ATTACK | {"patch_size": 2}, **RECOVERY.get(name, {}))
+    found = attacked(certifier, model, replace(images, labels=certifier.scan(model, images).label))
+    assert found["clean_accuracy"].all() and found["certified_accuracy"].any() and found["fooled_rate"].any()
+    assert not (found["fooled_rate"] & found["certified_accuracy"]).any()
 
 
 def test_locations_are_a_prefix_and_ignore_the_batch(model, images):

@@ -7,6 +7,7 @@ from workers.certified import CERTIFIERS
 from workers.inference import gather
 
 OPTIONS = {"patchguard_pp": {}, "minority_reports": {"masks": 3}, "patchcleanser": {"masks": 3}}
+OPTIONS |= {"patchguard": {}, "derandomized_smoothing": {}}
 FULL = {
     "gpu": torch.OutOfMemoryError("CUDA out of memory"),
     "cpu": RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes"),
@@ -19,7 +20,7 @@ def everything(name, model, images, batch_size=None):
     return gather(model, images, certifier.needs(), 0, batch_size=batch_size), scanned.label, scanned.alert
 
 
-@pytest.mark.parametrize("name", CERTIFIERS)
+@pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize("batch_size", [1, 5])
 def test_the_batch_size_is_obeyed(toys, name, batch_size):
     model, images, sizes = toys.local(3), toys.images(3, 6), []
@@ -29,7 +30,7 @@ def test_the_batch_size_is_obeyed(toys, name, batch_size):
     torch.testing.assert_close(found, everything(name, model, images))
 
 
-@pytest.mark.parametrize("name", CERTIFIERS)
+@pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize(("device", "room"), [("gpu", 1), ("cpu", 3)])
 def test_passes_shrink_until_they_fit(toys, name, device, room):
     def run_out(_, inputs):
