@@ -77,7 +77,7 @@ def estimate(plan: Plan, cores: int | None = None) -> Estimate:
     @cache
     def speed(network: tuple[Model, int], kind: str) -> Speed:
         on = device if plan.spec.resources_of(kind).gpus != 0 else torch.device("cpu")
-        return timed(network[0].model_copy(update=usual), network[1], on)
+        return timed(network[0].model_copy(update=usual | {"epochs": 0}), network[1], on)
 
     def needs(task: Task) -> tuple[float, float]:
         seconds, size = SECONDS_PER_TASK, BYTES_PER_ENTRY + task.size.bytes

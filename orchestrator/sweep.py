@@ -40,7 +40,7 @@ def owner_of(spec: Spec, store: Store, name: str, extra: object = None) -> Owner
     store.check()
     folder = RunFolder(store.results / name)
     asked = dump(as_document(spec) | {"resources": None}, folder.location.local_path)
-    owner = Owner(folder, Path(spec.path), checksum(f"{asked} {extra}"))
+    owner = Owner(folder, Path(spec.path), checksum(f"{asked} {extra}"), " ".join(spec.overrides.texts))
     owner.record()
     return owner
 

@@ -52,5 +52,7 @@ def describe(
         name: (float if name in spelt else int)(values[name]) for name in whole_defaults(options) if name in values
     }
     values |= {option: of_path(path) for option, path in options.files().items() if option in values}
+    # A probe may hold a defence, whose class and code decide the record as much as its options do.
+    values |= {name: describe(each, of_path) for name, each in options if isinstance(each, Options) and name in values}
     described = {"component": type(options).__name__, "version": getattr(options, "version", 1), "options": values}
     return described | ({"code": code} if (code := code_behind(options)) else {})

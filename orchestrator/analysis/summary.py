@@ -80,6 +80,7 @@ def one_row_per_seed(frame: pl.DataFrame, keys: list[str], metrics: list[str]) -
     for column in (*keys, *metrics):
         if column not in frame.columns:
             raise InputError(f"there is no column '{column}'. {suggest(column, frame.columns)}")
+    keys = [key for key in keys if key != "seed"]
     # Runs that share a cell repeat its row, which is still one measurement, even if only one of them has a control.
     if frame.select(*keys, "seed").is_duplicated().any():
         known = (pl.col(name).fill_null(pl.col(name).drop_nulls().first().over(*keys, "seed")) for name in metrics)

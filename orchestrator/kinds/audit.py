@@ -7,7 +7,7 @@ import polars as pl
 from orchestrator.context import Context
 from orchestrator.graph import Job
 from orchestrator.keys import Key
-from orchestrator.kinds.base import EvaluationKind, Table, better, columns
+from orchestrator.kinds.base import EvaluationKind, Table, columns
 from orchestrator.stages.defending import COSTS, add_learning_of, costs_of
 from orchestrator.stages.evaluation import Evaluation
 from orchestrator.stages.victim import Victim
@@ -62,7 +62,6 @@ AUDIT = Table(
     introduction="Each audit says whether a model has a backdoor, without seeing a triggered image. Scores compare "
     "only within one audit.",
     reported=("flagged", "score", "asr", "passes"),
-    better=better(low="passes seconds"),
 )
 RECOVERED = Table("recovered", {"png": bytes} | columns(str, "subject cell"), is_bulky=True)
 EvaluationKind(add_audits, (AUDIT, RECOVERED), AUDITS, place=44)

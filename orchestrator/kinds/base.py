@@ -39,7 +39,10 @@ class Table:
     is_bulky: bool = False
     """Its rows are single images, and leave the options to the rows of the same `cell`."""
     better: Mapping[str, str] = field(default_factory=dict)
-    """Whether "high" or "low" values of a metric are better, for bold cells and worst cases."""
+    """Whether "high" or "low" values of a metric are better, for bold cells and worst cases.
+
+    The first is the one that `table` shows by default.
+    """
 
 
 @dataclass(frozen=True)

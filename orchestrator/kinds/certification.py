@@ -69,6 +69,6 @@ CERTIFICATION = Table(
     | columns(int, "stored_patch_size passes_per_image n_clean"),
     headline=("undefended_accuracy", "clean_accuracy", "certified_accuracy"),
     shares=dict.fromkeys(_SHARES.split(), TEST_IMAGES),
-    better=better(high="clean_accuracy certified_accuracy", low="clean_alert_rate fooled_rate passes_per_image"),
+    better=better(high="certified_accuracy clean_accuracy", low="clean_alert_rate fooled_rate passes_per_image"),
 )
 EvaluationKind(add_certification, (CERTIFICATION,), CERTIFIERS, place=30)

@@ -86,6 +86,6 @@ REPAIR = Table(
     introduction="Each repair changes the model's weights, given only the clean calibration images. DER is the mean "
     "of the fall in ASR and the accuracy that is not lost: 50 for doing nothing, and at most 100.",
     reported=("clean_accuracy_before", "clean_accuracy", "asr_before", "asr", "robust_accuracy", "der", "passes"),
-    better=better(high="clean_accuracy robust_accuracy der", low="asr passes seconds"),
+    better=better(low="asr passes seconds") | better(high="clean_accuracy robust_accuracy der"),
 )
 EvaluationKind(add_repairs, (REPAIR,), REPAIRS, place=42)

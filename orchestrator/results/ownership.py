@@ -26,6 +26,8 @@ class Owner:
     path: Path
     digest: str
     """Of what it asks for. Two files that ask for the same can share a folder."""
+    overrides: str = ""
+    """What `--set` was given. Other overrides under the same name are another study, and not an edit."""
 
     def spelt(self) -> str:
         """Relative where it can be, so that a project can be moved or published with its results."""
@@ -35,11 +37,14 @@ class Owner:
     def record(self) -> tuple[dict[str, str], bool]:
         """What run.json is to say of its owner, and whether the files now there are surely this spec's."""
         earlier = self.folder.earlier_manifest().get("owner", {})
-        own = {"path": self.spelt(), "digest": self.digest}
+        own = {"path": self.spelt(), "digest": self.digest} | ({"set": self.overrides} if self.overrides else {})
         if not earlier:
             return own, False
         base = self.folder.location.local_path
         other = ((base or Path()).resolve() / earlier["path"]).resolve()
+        is_varied = self.overrides != earlier.get("set", "") and self.digest != earlier["digest"]
+        if is_varied and own["path"] == earlier["path"]:
+            return own, False
         if own["path"] in (earlier["path"], self.folder.spec_file.name) or self.digest == earlier["digest"]:
             return own | ({"path": earlier["path"]} if other.exists() else {}), True
         if other.exists():

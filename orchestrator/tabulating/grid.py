@@ -13,7 +13,7 @@ from typing import Any, Literal
 import polars as pl
 
 from orchestrator.analysis.intervals import CONFIDENCE
-from orchestrator.analysis.settings import setting_columns, varying
+from orchestrator.analysis.settings import DIGESTS, setting_columns, varying
 from orchestrator.analysis.summary import one_row_per_seed, summarise
 from orchestrator.results.glossary import SECTIONS, VICTIM
 from orchestrator.tabulating.names import Names
@@ -41,6 +41,8 @@ class Cell:
     is_best: bool = False
     basis: tuple[frozenset[int], ...] = ()
     """For each case, the seeds that it stands on."""
+    problems: frozenset[Key] = frozenset()
+    """The data, attack, model and patch size that it is about."""
 
     @property
     def counts(self) -> bool:
@@ -61,6 +63,10 @@ class Grid:
 
 def _is_victim(column: str) -> bool:
     return column.partition("_")[0] in (*VICTIM, "seed")
+
+
+def _sets_the_problem(column: str) -> bool:
+    return column.partition("_")[0] in VICTIM or column == "defense_patch_size"
 
 
 def is_method(column: str) -> bool:
@@ -84,17 +90,19 @@ def _refuse_mixtures(frame: pl.DataFrame, settings: list[str], places: list[str]
 
 
 def _cell_of(rows: Sequence[Mapping[str, Any]], summary: Mapping[str, Any], metric: str, seeds: int) -> Cell:
+    """Beside intervals over seeds, one seed's narrower interval over images would mislead."""
     healthy = [row for row in rows if row["health"] == "ok"]
     values = {row["seed"]: float(row[metric]) for row in healthy or rows if row[metric] is not None}
     ends = summary.get(f"{metric}_low"), summary.get(f"{metric}_high")
     return Cell(
         values,
         fmean(values.values()) if values else None,
-        None if None in ends or not values else ends,  # type: ignore[arg-type]
+        None if None in ends or len(values) < min(2, seeds) else ends,  # type: ignore[arg-type]
         None if healthy else " or ".join(sorted({row["health"] for row in rows})),
         any(value is True for column, value in rows[0].items() if column.endswith("_oracle")),
         f"{len(values)} of {seeds} seeds" if 0 < len(values) < seeds else None,
         basis=(frozenset(values if healthy else ()),),
+        problems=frozenset([tuple(value for column, value in rows[0].items() if _sets_the_problem(column))]),
     )
 
 
@@ -119,18 +127,8 @@ def _total(total: Total, cells: Sequence[Cell], metric: str, best: Best) -> Cell
         is_oracle=any(cell.is_oracle for cell in counted),
         part=part or ("some seeds" if any(cell.part for cell in counted) else None),
         basis=tuple(seeds for cell in cells for seeds in cell.basis or [frozenset()]),
+        problems=frozenset().union(*(cell.problems for cell in counted)),
     )
-
-
-def _with_best(cells: Sequence[Cell], best: Best, digits: int, scale: int) -> list[Cell]:
-    """Cells that print alike tie. An oracle does not compete, nor one that lacks a case or seed that another has."""
-    counted = {place: cell for place, cell in enumerate(cells) if cell.counts and not cell.is_oracle}
-    whole = tuple(frozenset().union(*each) for each in zip(*(cell.basis for cell in counted.values()), strict=True))
-    shown = {place: round(scale * (cell.value or 0), digits) for place, cell in counted.items() if cell.basis == whole}
-    if best == "none" or len(shown) < 2:
-        return list(cells)
-    top = (max if best == "high" else min)(shown.values())
-    return [replace(cell, is_best=shown.get(place) == top) for place, cell in enumerate(cells)]
 
 
 @dataclass(frozen=True)
@@ -139,6 +137,21 @@ class Metric:
     best: Best
     scale: int
     digits: int
+    is_ranked_anyway: bool = False
+    """Whether methods compete even if they ran on different data or models."""
+
+
+def _with_best(cells: Sequence[Cell], metric: Metric) -> list[Cell]:
+    """Cells that print alike tie. An oracle does not compete, nor one that lacks a case or seed that another has."""
+    counted = {place: cell for place, cell in enumerate(cells) if cell.counts and not cell.is_oracle}
+    whole = tuple(frozenset().union(*each) for each in zip(*(cell.basis for cell in counted.values()), strict=True))
+    rivals = {place: cell for place, cell in counted.items() if cell.basis == whole}
+    is_fair = metric.is_ranked_anyway or len({cell.problems for cell in rivals.values()}) == 1
+    if metric.best == "none" or len(rivals) < 2 or not is_fair:
+        return list(cells)
+    shown = {place: round(metric.scale * (cell.value or 0), metric.digits) for place, cell in rivals.items()}
+    top = (max if metric.best == "high" else min)(shown.values())
+    return [replace(cell, is_best=shown.get(place) == top) for place, cell in enumerate(cells)]
 
 
 def _measured(
@@ -147,7 +160,10 @@ def _measured(
     summary = summarise(frame, metrics, by=[*places, *keys]).filter(health="ok")
     summaries = {tuple(row[place] for place in places): row for row in summary.iter_rows(named=True)}
     seeds, oracles = frame["seed"].n_unique(), [column for column in frame.columns if column.endswith("_oracle")]
-    narrow = frame.select(dict.fromkeys([*places, "seed", "health", *metrics, *oracles]).keys())
+    problem = varying(
+        frame, (each for each in filter(_sets_the_problem, frame.columns) if each not in DIGESTS.values())
+    )
+    narrow = frame.select(dict.fromkeys([*places, "seed", "health", *metrics, *oracles, *problem]).keys())
     for place, rows in narrow.partition_by(places, as_dict=True).items():
         own = rows.to_dicts()
         for metric in metrics:
@@ -178,7 +194,8 @@ def lay_out(
     def line(case: Key | Total) -> list[Cell]:
         return [cells[case, method, name] for method in methods for name in names]
 
-    controls = set() if "attack" not in down.columns else set(frame.filter(is_control).select(down.places).rows())
+    poisoned = set(frame.filter(~is_control).select(down.places).rows())
+    controls = set(cases) - poisoned if poisoned else set()
     cases = [case for case in cases if case not in controls or any(cell.value is not None for cell in line(case))]
     attacked = [case for case in cases if case not in controls]
     pooled = [case for case in attacked if any(cell.counts for cell in line(case))]
@@ -191,7 +208,7 @@ def lay_out(
         contests[tuple(name for name, at in zip(method, across.columns, strict=True) if _is_victim(at))].append(method)
     for case, metric, contest in product([*cases, *totals], metrics, contests.values()):
         rivals = [(case, method, metric.name) for method in contest]
-        marked = _with_best([cells[key] for key in rivals], metric.best, metric.digits, metric.scale)
+        marked = _with_best([cells[key] for key in rivals], metric)
         cells.update(zip(rivals, marked, strict=True))
     left_out = [" ".join(map(str, case)) for case in cases if case not in pooled]
     notes = [f"Totals leave out {', '.join(left_out)}."] if totals and left_out else []

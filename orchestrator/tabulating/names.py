@@ -38,6 +38,8 @@ class Names:
                 text = option_text(frame, column).str.splitn("=", 2).struct.field("field_1")
                 is_number = frame.schema[column] != pl.String
                 text = f"{column.partition('_')[2] or column}=" + text if is_number and not is_headed else text
+            if column.startswith("attack_") and "attack" not in on_axes:
+                text = pl.when(attack="none").then(pl.lit(CONTROL)).otherwise(text)
             labels.append(text.fill_null("").alias(f"the {column}"))
         return cls(columns, labels, notes)
 

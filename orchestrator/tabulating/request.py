@@ -18,6 +18,7 @@ from workers.errors import InputError, suggest
 
 Words = str | Sequence[str]
 MAX_DIGITS = 12
+TOTALS: dict[str, Sequence[str]] = {"both": get_args(Total), "none": ()}
 
 
 def _words(given: Words | None) -> list[str]:
@@ -46,13 +47,18 @@ def _source(results: Results, values: list[str], source: str | None) -> str:
     return fitting[0]
 
 
+def _usual_metric(source: str) -> list[str]:
+    table = TABLES[source]
+    return list(table.get("better") or table["headline"])[:1]
+
+
 def _metric(frame: pl.DataFrame, source: str, name: str, best: Best | None, digits: int | None) -> Metric:
     kind = frame.schema[name]
     if not (kind.is_numeric() or kind == pl.Boolean):
         raise InputError(f"{name} is not a number, so it can only name rows or columns")
     declared = TABLES[source].get("better", {}).get(name, "none")
     usual = 3 if name in AREAS or (kind.is_float() and not is_rate(name) and name != "seconds") else int(is_rate(name))
-    return Metric(name, best or declared, 100 if is_rate(name) else 1, usual if digits is None else digits)
+    return Metric(name, best or declared, 100 if is_rate(name) else 1, usual if digits is None else digits, bool(best))
 
 
 def table(
@@ -73,7 +79,7 @@ def table(
 
     Args:
         runs: Run folders or folders of runs, as paths or URIs.
-        values: The metrics in each cell, such as "tpr" or ["clean_accuracy", "asr"]; by default the table's first.
+        values: The metrics in each cell, such as "tpr" or ["clean_accuracy", "asr"]; by default the table's main one.
         rows: The columns of results that name a row; by default the attack, and the data set or model if it varies.
         columns: Those that name a column; by default the method.
         source: The table to read, such as "repair"; by default the one that has the `values`.
@@ -85,7 +91,7 @@ def table(
         names: What to print in place of some names, such as {"fused": "Ours"}.
     """
     results = Results(*([runs] if isinstance(runs, str | Path) else runs), warn=False)
-    wanted = [word for word in _words(totals) if word != "none"]
+    wanted = [each for word in _words(totals) for each in TOTALS.get(word, [word])]
     _among(wanted, get_args(Total), "total")
     _among([spread], get_args(Spread), "spread")
     _among([best or "none"], get_args(Best), "kind of best")
@@ -97,7 +103,7 @@ def table(
         frame = (results.sql(f'SELECT * FROM "{source}" WHERE {where}') if where else scanned).collect()
     if not len(frame):
         raise InputError(f"{source} has no row" + (f" where {where}" if where else ""))
-    values, down, across = values or TABLES[source]["headline"][:1], _words(rows), _words(columns)
+    values, down, across = values or _usual_metric(source), _words(rows), _words(columns)
     if not values:
         raise InputError(f"say which of the metrics of {source} the cells are to hold")
     _among([*values, *down, *across], frame.columns, f"column in {source} called")

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+import torch
 
 from orchestrator import context, estimating
 from orchestrator.execution import ledger as ledgers
@@ -56,3 +57,9 @@ def test_the_time_left_falls_while_a_task_says_nothing(tmp_path, monkeypatch):
     for now[0] in (0, 10, 30, 100):
         seen.append(next(each for each in ledger.progress() if each.stage == "score"))
     assert all(a.seconds_left > b.seconds_left > 0 and a.share_done < b.share_done for a, b in pairwise(seen))
+
+
+def test_a_program_that_cannot_be_trained_is_timed_too(tmp_path):
+    torch.jit.script(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 10))).save(tmp_path / "m.pt")
+    program = {"name": "torchscript", "weights": "m.pt", "trust_code": True, "epochs": 0, "image_size": 32}
+    assert estimate_of(tmp_path, models=[program]).stages["score"] > 0

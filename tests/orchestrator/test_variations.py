@@ -128,3 +128,11 @@ def test_a_dict_runs_as_its_file_does(tmp_path, monkeypatch):
     assert run.resolve() == tmp_path / "results/mine" and table(run, "detection").equals(expected)
     with pytest.raises(patchsweep.InputError, match="registered names"):
         patchsweep.run(TINY | {"defenses": [print]})
+
+
+def test_another_variation_under_one_name_sets_the_earlier_tables_aside(tmp_path, command):
+    run = sweep(tmp_path)
+    for _ in range(2):
+        assert command("run", "spec.yaml", "--set", "defenses.trials=2", "--name", "tiny", *QUIETLY)[0] == 0
+    (earlier,) = run.glob("replaced-*")
+    assert [table(each, "detection")["defense_trials"].item() for each in (earlier, run)] == [4, 2]

@@ -163,3 +163,23 @@ def test_the_command_writes_each_format_again_and_names_stay_text(tmp_path, comm
 def test_mistakes_are_named(tmp_path, options, words):
     with pytest.raises(patchsweep.InputError, match=words):
         patchsweep.table(write_run(tmp_path, detection=rows_of(RATES)), **options)
+
+
+def test_methods_on_other_data_or_patches_do_not_compete_unless_asked_to(tmp_path):
+    rows = [{"defense": "bagcert", "certified_accuracy": 0.5}, {"defense": "patchguard", "certified_accuracy": 0.9}]
+    for place, other in enumerate([{}, {"dataset": "gtsrb"}, {"defense_patch_size": 2}]):
+        run = write_run(tmp_path / str(place), certification=[rows[0], rows[1] | other])
+        assert patchsweep.table(run, rows="attack", columns="defense").cells["best"].to_list() == [False, not other]
+        assert patchsweep.table(run, rows="attack", columns="defense", best="high").cells["best"].any()
+
+
+def test_seeds_and_options_as_rows_and_a_lone_seed_among_many(tmp_path):
+    control = [{"attack": "none", "attack_rate": None, "defense": "fused", "tnr": 0.5}]
+    rows = [row | {"attack_rate": 0.1 if row["attack"] == "wanet" else 0.2} for row in rows_of(RATES)]
+    run = write_run(tmp_path, detection=control + rows)
+    assert lines(patchsweep.table(run, "tpr", "attack,seed", totals="both"))[2] == ["badnets", "1", "100.0", "95.0"]
+    by_rate = lines(patchsweep.table(run, "tnr", "attack_rate", "defense", spread="interval"))
+    assert [line[:2] for line in by_rate[3:5]] == [
+        ["no backdoor", "50.0 (1 of 3 seeds)"],
+        ["Mean", "90.0 [90.0, 90.0]"],
+    ]

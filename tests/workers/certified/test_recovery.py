@@ -1,6 +1,7 @@
 """The defences that recover a label from local evidence, and interval bounds, by brute force."""
 
 from itertools import product
+from typing import ClassVar
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from workers.certified.intervals import least_margins
 from workers.certified.masks import rectangles
 from workers.certified.training import vote_margin_loss
 from workers.errors import InputError
+from workers.fingerprints import describe
 from workers.images import Images
 from workers.models.bands import band_logits
 from workers.models.build import build
@@ -171,3 +173,12 @@ def test_bagcerts_loss_is_the_lead_in_votes_up_to_its_margin():
     loss = vote_margin_loss(local, torch.tensor([0, 1]), 0.5)
     assert loss.item() == pytest.approx(-(min(0.75, 0.5) + (0.25 - 0.75)) / 2)
     assert torch.autograd.grad(loss, local)[0].sum((2, 3)).sign().tolist() == [[0, 0, 0], [0, -1, 1]]
+
+
+def test_two_defences_with_the_same_options_share_no_record():
+    class Newer(CERTIFIERS["bagcert"]):
+        version: ClassVar[int] = 2
+
+    needs = (each(patch_size=2, attack_steps=1).needs() for each in (CERTIFIERS["bagcert"], Newer))
+    first, second = ({name: describe(need.probe) for name, need in each.items()} for each in needs)
+    assert {name for name in first if first[name] != second[name]} == {"aggregate", "adaptive_attack"}
