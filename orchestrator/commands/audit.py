@@ -33,7 +33,10 @@ def audit(
     class_order: own.ClassOrder = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Say whether your model seems to have a backdoor, and towards which class. The exit status is 0 either way."""
+    """Test whether your model has a backdoor.
+
+    Reports the verdict and the most suspect target class. The exit status is 0 either way.
+    """
     from workers.audits import AUDITS
     from workers.guard import whole_model
 

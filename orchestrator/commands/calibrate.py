@@ -32,7 +32,10 @@ def calibrate(
     class_order: own.ClassOrder = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Make a guard that flags backdoored inputs of your model, from a folder of clean images."""
+    """Calibrate a backdoor detector for your model.
+
+    Uses a folder of clean images, and writes a guard file with which `scan` flags triggered inputs.
+    """
     from workers.defenses import DETECTORS
     from workers.guard.guard import Guard
     from workers.guard.guard_file import check_guard_path

@@ -39,9 +39,10 @@ def clean(
     class_order: own.ClassOrder = None,
     plugin: PluginOption = None,
 ) -> None:
-    """List the files of a training folder that may be poisoned, with reasons. The folder is never changed.
+    """List the training files that may be poisoned.
 
-    --weights are those of a model that was trained on this folder. Without them, one is trained first.
+    Gives the reasons for each file, and never changes the folder. --weights must be those of a model that was
+    trained on this folder. Without them, a model is trained first.
     """
     from workers.cleansers.base import TrainingCleanser
     from workers.guard.labelling import in_order

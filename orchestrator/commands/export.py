@@ -14,11 +14,14 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where the models' folders go.")],
     where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the table's rows.")] = None,
     data: Annotated[bool, typer.Option("--data", help="Also write the training, test and triggered images.")] = False,
-    repaired: Annotated[bool, typer.Option("--repaired", help="The models of repair.parquet instead.")] = False,
+    repaired: Annotated[bool, typer.Option("--repaired", help="Export the repaired models instead.")] = False,
     plugin: PluginOption = None,
     registered: HiddenPath = None,
 ) -> None:
-    """Write each model of a run to a folder of its own, from which it runs without patchsweep."""
+    """Export a run's models for use without patchsweep.
+
+    Each model gets a folder of its own.
+    """
     from orchestrator.analysis.runs import find_runs
     from orchestrator.exporting import export_models
 

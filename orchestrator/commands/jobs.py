@@ -37,7 +37,10 @@ def submit(
     overrides: SetOption = None,
     name: NameOption = None,
 ) -> None:
-    """Run a spec as a Ray job, which outlives this terminal."""
+    """Run a spec as a Ray job on a cluster.
+
+    The job keeps running if this terminal closes.
+    """
     from orchestrator.jobs.client import Jobs
     from orchestrator.jobs.shipping import SHIPPED_FOLDER, pack
     from orchestrator.spec.cells import subjects_of
@@ -65,14 +68,20 @@ def submit(
 
 
 def attach(job: JobArgument, address: UrlOption = None) -> None:
-    """Show a submitted job's output, and exit with its status."""
+    """Follow the output of a submitted job.
+
+    Exits with the job's status.
+    """
     from orchestrator.jobs.client import Jobs
 
     _follow(Jobs(address), job)
 
 
 def stop(job: JobArgument, address: UrlOption = None) -> None:
-    """Stop a submitted job. What it has finished stays in the store."""
+    """Stop a submitted job.
+
+    Its finished tasks stay in the store.
+    """
     from orchestrator.jobs.client import Jobs
 
     typer.echo(f"Stopping {job}." if Jobs(address).stop(job) else f"{job} had already ended.")

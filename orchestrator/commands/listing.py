@@ -15,7 +15,7 @@ def list_components(
     ] = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Show the components with their options, and the bundled specs."""
+    """List components, their options and the bundled specs."""
     from orchestrator.catalogue import OWN, methods, short_citation
     from orchestrator.spec.resources import Resources
     from orchestrator.spec.sections import all_sections

@@ -25,11 +25,11 @@ CleanImages = Annotated[Path, typer.Argument(help="A folder of clean images that
 ModelName = Annotated[
     str | None,
     typer.Option(
-        "--model", help="A name of timm or torchvision, a BagNet or a plug-in's; by default what the checkpoint says."
+        "--model", help="A timm, torchvision, BagNet or plug-in model name; by default read from the checkpoint."
     ),
 ]
 Weights = Annotated[
-    Path | None, typer.Option(help="The model's checkpoint: a file, or a folder as the Hugging Face hub has it.")
+    Path | None, typer.Option(help="The model's checkpoint: a file, or a folder in the Hugging Face hub's layout.")
 ]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Load a TorchScript or torch.export file, which can run any code.")
@@ -47,19 +47,21 @@ ModelOptions = Annotated[
 Mean = Annotated[
     str | None, typer.Option(metavar="R,G,B", help="Normalisation mean, if not the checkpoint's or the pretrained one.")
 ]
-Std = Annotated[str | None, typer.Option(metavar="R,G,B", help="Normalisation deviation, likewise.")]
+Std = Annotated[
+    str | None, typer.Option(metavar="R,G,B", help="Normalisation standard deviation; defaults as for --mean.")
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="An option of the defence; see `patchsweep list`."),
 ]
-Size = Annotated[int | None, typer.Option(help="Bring images to this side first, as a data set's `size` does.")]
+Size = Annotated[int | None, typer.Option(help="Resize images to this side first, as a data set's `size` does.")]
 Crop = Annotated[float | None, typer.Option(help="Keep this central share of the shorter side, such as 0.875.")]
 Table = Annotated[
     Path | None, typer.Option("--output", "-o", help="A .parquet or .csv file; CSV on standard output by default.")
 ]
 Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1; a GPU by default if there is one.")]
 BatchSize = Annotated[int | None, typer.Option(min=1, help="Images in a forward pass.")]
-Seed = Annotated[int, typer.Option(help="Decides every random choice.")]
+Seed = Annotated[int, typer.Option(help="The seed of every random choice.")]
 
 
 def key_values(pairs: list[str] | None, **flags: object) -> dict[str, Any]:

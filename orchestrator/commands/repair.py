@@ -32,7 +32,10 @@ def repair(
     class_order: own.ClassOrder = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Write weights from which a backdoor has been removed, given a folder of clean images. Yours are never changed."""
+    """Remove a backdoor from your model.
+
+    Uses a folder of clean images, and writes the repaired weights to a new file. Your weights are never changed.
+    """
     from workers.guard import whole_model
     from workers.guard.weights_file import check_weights_path, write_weights
     from workers.repairs import REPAIRS

@@ -27,9 +27,12 @@ ForceOption = Annotated[
 
 
 def status(
-    run: RunArgument, as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON a run.")] = False
+    run: RunArgument, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line per run.")] = False
 ) -> None:
-    """Count a run's tasks by stage, and give each failure's cause and log."""
+    """Show a run's progress and failures.
+
+    Counts the tasks by stage, and gives each failure's cause and log.
+    """
     from orchestrator.analysis.runs import find_runs
     from orchestrator.analysis.status import Status
 
@@ -44,15 +47,18 @@ def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help='Try "SHOW TABLES" and "DESCRIBE detection".')],
     kind: Annotated[
         Literal["table", "csv", "markdown", "latex", "parquet"] | None,
-        typer.Option("--format", case_sensitive=False, help="A table by default, or what the ending of --output says."),
+        typer.Option("--format", case_sensitive=False, help="By default a table, or set by the extension of --output."),
     ] = None,
     output: OutputOption = None,
     over_seeds: Annotated[
-        bool, typer.Option("--over-seeds", help="Turn the answer's rows into means over seeds, with 95% intervals.")
+        bool, typer.Option("--over-seeds", help="Average the result's rows over seeds, with 95% intervals.")
     ] = False,
     force: ForceOption = False,
 ) -> None:
-    """Run SQL over the tables of one or several runs. It can read those tables and nothing else."""
+    """Run SQL over the tables of one or several runs.
+
+    The statement can read those tables and nothing else.
+    """
     from orchestrator.analysis.answer import cautions, over_seeds_of
     from orchestrator.analysis.destinations import answer_file
     from orchestrator.analysis.export import export, format_of
@@ -80,10 +86,13 @@ def query(
 
 def diff(
     first: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, as a path or URI.")],
-    second: Annotated[str, typer.Argument(metavar="RUN", help="Another.")],
+    second: Annotated[str, typer.Argument(metavar="RUN", help="The run folder to compare it with.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print every difference, as JSON.")] = False,
 ) -> None:
-    """Show what differs between two runs: in their specs, their versions and their results."""
+    """Show what differs between two runs.
+
+    Compares their specs, library versions and results.
+    """
     from orchestrator.analysis.differences import Differences
     from orchestrator.analysis.runs import one_run
 
@@ -99,10 +108,13 @@ def diff(
 def report(
     run: RunArgument,
     output: Annotated[str | None, typer.Option("--output", "-o", help="Write here, not in the run folder.")] = None,
-    figures: Annotated[int, typer.Option(min=0, help="The most figures of each kind.")] = 6,
+    figures: Annotated[int, typer.Option(min=0, help="Maximum number of figures of each kind.")] = 6,
     force: ForceOption = False,
 ) -> None:
-    """Write report.html, and beside it each figure as PDF, SVG and PNG, each table as LaTeX and CSV, and BibTeX."""
+    """Write a run's HTML report.
+
+    Beside report.html go each figure as PDF, SVG and PNG, each table as LaTeX and CSV, and the BibTeX references.
+    """
     from orchestrator.analysis.destinations import report_folder
     from orchestrator.analysis.runs import find_runs
     from orchestrator.report.publishing import publish

@@ -46,7 +46,10 @@ def scan(
     trust_code: own.TrustCode = False,
     plugin: PluginOption = None,
 ) -> None:
-    """Give each image a label and a verdict, by a guard or by a certified defence."""
+    """Classify images and flag triggers or patches.
+
+    Each image gets a label and a verdict, from a guard or from a certified defence.
+    """
     if (guard is None) == (defense is None):
         raise InputError("give either --guard, from `patchsweep calibrate`, or --defense with a certified defence")
     of_certifier: dict[str, object] = {"patch-size": patch_size, "certify": certify, "set": settings, "size": size}

@@ -21,7 +21,10 @@ def tune(
     cpus: CpusOption = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Search a spec's training and defence options with Ray Tune's ASHA, on validation images."""
+    """Search a spec's training and defence options.
+
+    Uses Ray Tune's ASHA, on validation images.
+    """
     from orchestrator.execution.connect import Backend
     from orchestrator.execution.precision import read_spec_for
     from orchestrator.search.driver import run_search

@@ -6,7 +6,10 @@ from orchestrator.commands.common import PluginOption, ResultsOption, SpecArgume
 
 
 def ship(spec: SpecArgument, results: ResultsOption = "results", plugin: PluginOption = None) -> None:
-    """Copy the triggers and models that a spec has trained into its `trained` folder, so that others need not."""
+    """Copy a spec's models into its `trained` folder.
+
+    The triggers are copied too, so that others need not train either.
+    """
     from orchestrator.execution.connect import Backend
     from orchestrator.execution.precision import read_spec_for
     from orchestrator.shipping_models import ship_models

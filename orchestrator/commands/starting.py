@@ -21,8 +21,11 @@ def _schema_text() -> str:
     return json.dumps(spec_schema(), indent=1) + "\n"
 
 
-def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
-    """Write a commented spec and a plug-in that run as they are, and a schema for your editor."""
+def init(folder: Annotated[Path, typer.Argument(help="The folder to write to.")] = Path()) -> None:
+    """Write a starter spec and plug-in.
+
+    The commented spec and the plug-in run as they are. A JSON Schema for your editor is written too.
+    """
     if taken := [name for name in (SPEC, PLUGIN, SCHEMA) if os.path.lexists(folder / name)]:
         raise InputError(f"{folder / taken[0]} exists already. Name another folder")
     if folder.exists() and not folder.is_dir():
@@ -36,12 +39,15 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
 
 
 def schema(
-    spec: Annotated[Path | None, typer.Argument(metavar="[SPEC]", help="A spec whose plug-ins it is to know.")] = None,
+    spec: Annotated[Path | None, typer.Argument(metavar="[SPEC]", help="A spec whose plug-ins to include.")] = None,
     plugin: PluginOption = None,
     output: OutputOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Print the JSON Schema of specs, with which editors complete and check them."""
+    """Print the JSON Schema of specs.
+
+    Editors use it to complete and check a spec.
+    """
     from orchestrator.analysis.destinations import answer_file
     from orchestrator.spec.reading import load_plugins_of
 

@@ -42,7 +42,10 @@ def run(
     text: HiddenPath = None,
     receipt: HiddenPath = None,
 ) -> None:
-    """Run a spec, or resume it. Only what the store lacks is computed."""
+    """Run a spec, or resume it.
+
+    Only results that are not yet in the store are computed.
+    """
     from orchestrator.analysis.digest import print_digest
     from orchestrator.execution.connect import Backend
     from orchestrator.execution.precision import read_spec_for
@@ -80,7 +83,10 @@ def plan(
         bool, typer.Option("--estimate/--no-estimate", help="Time each network for a moment, to estimate the run.")
     ] = True,
 ) -> None:
-    """Check a spec, count its work, and estimate its time and disk space. Starts no Ray and writes nothing."""
+    """Check a spec and estimate its cost.
+
+    Counts the tasks, and estimates their time and disk space. Does not start Ray or write anything.
+    """
     from orchestrator.estimating import estimate
     from orchestrator.execution.connect import Backend
     from orchestrator.execution.precision import read_spec_for
@@ -120,7 +126,10 @@ def gc(
     results: ResultsOption = "results",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
 ) -> None:
-    """Remove the store entries that no run folder and no run in progress uses."""
+    """Remove unused entries from the store.
+
+    An entry is kept if a run folder or a run in progress uses it.
+    """
     from orchestrator.results.collection import collect_garbage
     from orchestrator.storage.layout import StoreLayout
     from orchestrator.storage.location import Location

@@ -20,30 +20,35 @@ def table(
     values: Annotated[
         str | None, typer.Option("--values", "--value", help="The metrics in each cell: tpr, or clean_accuracy,asr.")
     ] = None,
-    rows: Annotated[str | None, typer.Option(help="What names a row; by default the attack.")] = None,
-    columns: Annotated[str | None, typer.Option(help="What names a column; by default the method.")] = None,
+    rows: Annotated[str | None, typer.Option(help="Fields that label the rows; by default the attack.")] = None,
+    columns: Annotated[str | None, typer.Option(help="Fields that label the columns; by default the method.")] = None,
     source: Annotated[
         str | None, typer.Option("--from", help="The table to read; by default the one that has the metrics.")
     ] = None,
-    where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on its rows.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the source table's rows.")] = None,
     spread: Annotated[
-        Literal["deviation", "interval", "none"], typer.Option(help="What follows each mean over seeds.")
+        Literal["deviation", "interval", "none"], typer.Option(help="The spread shown after each mean over seeds.")
     ] = "deviation",
-    totals: Annotated[str, typer.Option(help="mean, worst, both or none.")] = "mean,worst",
+    totals: Annotated[str, typer.Option(help="Totals to add: mean, worst, both or none.")] = "mean,worst",
     best: Annotated[
         Literal["high", "low", "none"] | None,
-        typer.Option(help="Which values are best; by default the metric says."),
+        typer.Option(help="Which values are best; by default set by the metric."),
     ] = None,
     digits: Annotated[int | None, typer.Option(help="Decimals.")] = None,
-    rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Print another name.")] = None,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a row, column or heading.")
+    ] = None,
     kind: Annotated[
         Literal["table", "csv", "markdown", "latex"] | None,
-        typer.Option("--format", case_sensitive=False, help="Plain text by default, or what --output's ending says."),
+        typer.Option("--format", case_sensitive=False, help="By default plain text, or set by --output's extension."),
     ] = None,
     output: OutputOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Make a paper's table: attacks by methods, over seeds, with mean and worst-case rows and the best in bold."""
+    """Make a results table for a paper.
+
+    Shows attacks by methods, averaged over seeds, with mean and worst-case rows and the best values in bold.
+    """
     from orchestrator.analysis.export import format_of
     from orchestrator.tabulating import request
 
