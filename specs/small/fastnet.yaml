@@ -1,9 +1,9 @@
-# How accurate `recipe: fast` is on all of CIFAR-10, in both precisions, and its wider network. See docs/models.md.
+# `recipe: fast` in bfloat16: on all of CIFAR-10 with the wider network too, and on GTSRB. The figures are in docs/models.md.
 #   patchsweep run specs/small/fastnet.yaml
-seeds: [0, 1, 2]
-datasets:
-  - {name: cifar10, path: ../../data/cifar10, order: content, train_size: 50000, calibration_size: 1000}
-models:
-  - {name: fastnet, recipe: fast, precision: [float32, bfloat16]}
-  - {name: fastnet_wide, recipe: fast, epochs: 20, precision: bfloat16}
-attacks: [none]
+x-fast: &fast {name: fastnet, recipe: fast, precision: bfloat16}
+resources: {train: {cpus: 1}}
+include:
+  - datasets: [{name: cifar10, path: ../../data/cifar10, order: content, train_size: 50000, calibration_size: 1000}]
+    models: [*fast, {<<: *fast, name: fastnet_wide, epochs: 20}]
+  - datasets: [{name: gtsrb, path: ../../data/gtsrb}]
+    models: [{<<: *fast, epochs: [10, 30]}]
