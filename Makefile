@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/patchsweep run specs/quick.yaml
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests on the lowest version of each dependency that pyproject.toml allows. The test tools have no floors.
 test-floors:

@@ -4,7 +4,6 @@ Each network is timed for a moment, and every task says how many of its passes i
 """
 
 import math
-import time
 from dataclasses import dataclass
 from functools import cache
 from graphlib import TopologicalSorter
@@ -15,50 +14,15 @@ from orchestrator.graph import Task
 from orchestrator.plan import Plan
 from workers.cgroups import usable_cores
 from workers.devices import default_device
-from workers.inference import default_batch_size
 from workers.memory import tune_allocator
-from workers.models.build import untrained
-from workers.models.options import Model
-from workers.recipe import Recipe
+from workers.models.options import Model, Network
+from workers.models.timing import Speed, speed_of
 
-SECONDS_TIMED = 0.06
 SECONDS_PER_TASK = 0.02
 SECONDS_PER_DECODED_BYTE = 2e-8
 SECONDS_TO_START_RAY, SECONDS_FOR_ANY_RUN = 10, 6
 BYTES_PER_ENTRY, BYTES_PER_RUN_FOLDER = 2_000, 3_000_000
 SHARE_OF_A_FURTHER_THREAD = 0.8
-
-
-@dataclass(frozen=True)
-class Speed:
-    seconds_per_pass: float
-    """For one image, on one core or one GPU."""
-    weight_bytes: int
-    feature_bytes: int
-
-
-@torch.no_grad()
-def speed_of(options: Model, class_count: int, device: torch.device) -> Speed:
-    model, threads = untrained(options, class_count, device), torch.get_num_threads()
-    # Other programs do not lengthen a thread's own time.
-    clock = time.thread_time if device.type == "cpu" else time.perf_counter
-
-    def seconds(count: int) -> float:
-        began = clock()
-        model(model.blank(count)).cpu()
-        return clock() - began
-
-    torch.set_num_threads(1)
-    tune_allocator()
-    try:
-        features, count = model.with_features(model.blank())[1], 1
-        while (taken := seconds(count)) < SECONDS_TIMED and count < default_batch_size(model):
-            count = min(4 * count, default_batch_size(model))
-        # The first passes of a size also choose kernels and claim memory.
-        taken = min(seconds(count) for _ in range(1 + 2 * (count > 1)))
-    finally:
-        torch.set_num_threads(threads)
-    return Speed(taken / count, sum(each.nbytes for each in model.state_dict().values()), 4 * features.numel())
 
 
 @dataclass(frozen=True)
@@ -72,12 +36,19 @@ class Estimate:
 
 def estimate(plan: Plan, cores: int | None = None) -> Estimate:
     tasks, device, cores = plan.graph.pending(), default_device(), cores or usable_cores()
-    timed, usual = cache(speed_of), {name: each.get_default() for name, each in Recipe.model_fields.items()}
+    training = {
+        name: Model.model_fields[name].get_default() for name in Model.model_fields.keys() - Network.model_fields
+    }
+    speeds: dict[tuple[Model, torch.device], Speed] = {}
+    tune_allocator()
 
     @cache
     def speed(network: tuple[Model, int], kind: str) -> Speed:
+        """Neither its training nor its number of classes changes much."""
         on = device if plan.spec.resources_of(kind).gpus != 0 else torch.device("cpu")
-        return timed(network[0].model_copy(update=usual | {"epochs": 0}), network[1], on)
+        if (key := (network[0].model_copy(update=training | {"epochs": 0}), on)) not in speeds:
+            speeds[key] = speed_of(key[0], network[1], on)
+        return speeds[key]
 
     def needs(task: Task) -> tuple[float, float]:
         seconds, size = SECONDS_PER_TASK, BYTES_PER_ENTRY + task.size.bytes

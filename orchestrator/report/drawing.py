@@ -146,7 +146,7 @@ def _heat_map(chart: HeatMap) -> Axes:
     cell = (WIDTH - left - 0.1) / len(chart.columns)
     is_upright = LETTER_WIDTH * max(len(word) for name in chart.columns for word in name.split()) > cell
     columns = [wrapped(name, 1.8 if is_upright else cell + 0.01) for name in chart.columns]
-    below = 0.8 + max(extent(name)[0 if is_upright else 1] for name in columns)
+    below = 0.84 + max(extent(name)[0 if is_upright else 1] for name in columns)
     plot = cell * len(columns), max(0.8, len(rows) * max(0.24, *(extent(name)[1] for name in rows)))
     axes = canvas(chart.title, plot, left, below, right=0.1)
     factor, values = 100 if chart.is_percent else 1, np.array(chart.values, dtype=float)
@@ -169,7 +169,7 @@ def _heat_map(chart: HeatMap) -> Axes:
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(len(rows), 0), frame_on=False)
     axes.tick_params(length=0)
-    place = axes.inset_axes((0.1, (0.38 - below) / plot[1], 0.8, 0.07 / plot[1]))
+    place = axes.inset_axes((0.1, (0.42 - below) / plot[1], 0.8, 0.07 / plot[1]))
     bar = axes.figure.colorbar(mesh, place, orientation="horizontal", label=chart.value_label)
     bar.set_ticks((factor * np.linspace(chart.least, 1, 3)).tolist())
     return axes

@@ -9,6 +9,8 @@ from orchestrator import context, estimating
 from orchestrator.execution import ledger as ledgers
 from orchestrator.execution.worker import Outcome
 from tests.support import DATASET, MODEL, plan_of, sweep, write_spec
+from workers.models import timing
+from workers.models.options import Model
 
 
 def estimate_of(folder, cores=1, **sections):
@@ -63,3 +65,11 @@ def test_a_program_that_cannot_be_trained_is_timed_too(tmp_path):
     torch.jit.script(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 10))).save(tmp_path / "m.pt")
     program = {"name": "torchscript", "weights": "m.pt", "trust_code": True, "epochs": 0, "image_size": 32}
     assert estimate_of(tmp_path, models=[program]).stages["score"] > 0
+
+
+def test_a_large_network_is_judged_by_its_arithmetic_and_never_built(monkeypatch):
+    monkeypatch.setattr(timing, "untrained", None)
+    monkeypatch.setattr(timing, "_seconds_per_flop", lambda *_: timing.SHARE_IN_PRODUCTS)
+    speed = timing.speed_of(Model(name="resnet18", precision="bfloat16"), 10, torch.device("cpu"))
+    assert speed.seconds_per_pass == pytest.approx(2 * 1.81e9, rel=0.01)  # He et al. give 1.8e9 multiply-adds.
+    assert (speed.weight_bytes, speed.feature_bytes) == (pytest.approx(4 * 11.2e6, rel=0.01), 4 * 512)

@@ -39,7 +39,7 @@ class Page(HTMLParser):
 def drawn(monkeypatch):
     """The charts that a report asks for, in place of drawing them."""
     charts = []
-    monkeypatch.setattr(page, "draw", lambda chart: charts.append(chart) or Drawing(b"pdf", b"png", 3.4))
+    monkeypatch.setattr(page, "draw", lambda chart: charts.append(chart) or Drawing(b"pdf", b"svg", b"png"))
     return charts
 
 

@@ -83,7 +83,7 @@ def test_the_report_sets_attacks_against_methods(run):
     )
     (points,) = (each for each in sections["repair"].charts[0].series if each.name == "fine_tune")
     assert (points.x, points.y) == ([row["clean_accuracy_before"][0] - row["clean_accuracy"][0]], [row["asr"][0]])
-    assert len(sections["audit"].galleries[0].pictures) == 2 and len(sections["cleansing"].tables) == 2
+    assert len(sections["audit"].charts[0].pictures) == 2 and len(sections["cleansing"].tables) == 2
 
 
 def test_a_repaired_model_is_exported_and_evaluated_like_any_other(run, command, tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,8 +149,8 @@ def test_the_manuals_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_all(tmp_path / "incoming", noise(4, side=32))
     scope = {"model": nn.Sequential(nn.AvgPool2d(2), Net()), "two_heads": nn.Sequential(nn.AvgPool2d(2), TwoHeads())}
-    for page in "certified", "inputs":
-        for code in re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
-            exec(code, scope)
-    assert len(scope["decided"]) == 4 and scope["side"] == 12
+    for page in "inputs", "own-model":
+        exec(re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[-1], scope)
+        scope["takes"] = replace(scope["takes"], output=None)
+    assert len(scope["decided"]) == 4 and scope["defended"].input_patch_size(20, 20) == 12
     assert scope["labelled"].equals(scope["decided"].drop_columns("certified"))
