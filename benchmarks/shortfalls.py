@@ -1,4 +1,4 @@
-"""Why four baselines fall short on the benchmark's models. docs/benchmark.md has the findings.
+"""Why four baselines and one attack fall short on the benchmark's models. docs/benchmark.md has the findings.
 
 python -m benchmarks.shortfalls data/cifar10
 """
@@ -28,10 +28,13 @@ MODELS = Path(__file__).parents[1] / "models/field"
 CLASSES = tuple("0123456789")
 
 
+def stored(name: str) -> dict[str, torch.Tensor]:
+    (file,) = MODELS.glob(f"{name}-*")
+    return {key: each for key, each in load(gzip.decompress(file.read_bytes())).items() if key != "metadata"}
+
+
 def shipped(attack: str) -> Classifier:
-    (file,) = MODELS.glob(f"{attack}-fastnet-*")
-    weights = {name: each for name, each in load(gzip.decompress(file.read_bytes())).items() if name != "metadata"}
-    return build(attackers_model("fastnet", (32, 32)), 10, weights)
+    return build(attackers_model("fastnet", (32, 32)), 10, stored(f"{attack}-fastnet"))
 
 
 def triggered(name: str, images: Images) -> Images:
@@ -71,6 +74,15 @@ def margins(model: Classifier, test: Images) -> None:
         print(f"  the target's on {name} images: {greatest:.1f}")
 
 
+def what_label_consistent_taught(test: Images) -> None:
+    trigger, pixels = stored("label_consistent-trigger"), test[test.labels != 0].pixels().float()
+    parts = {"marks": 255 * trigger["trigger/marks"], "PGD noise": trigger["trigger/perturbations"][: len(pixels)]}
+    for attack in "label_consistent", "none":
+        for name, change in parts.items():
+            share = (shipped(attack)((pixels + change).clamp(0, 255) / 255).argmax(1) == 0).float().mean()
+            print(f"label_consistent's {name} alone, on the model of {attack}: {share:.0%} get the target")
+
+
 def false_alarms(count: int = 5000) -> None:
     sizes = torch.randn(count, 10, generator=torch.Generator().manual_seed(0))
     flagged = sum(float(each.quantile(0.5) - each.min()) > 2 * float(robust_deviation(each)) for each in sizes)
@@ -84,5 +96,6 @@ if __name__ == "__main__":
     with torch.no_grad():
         for study in beatrix_by_depth, ted_by_layer:
             study(shipped("blended"), reference, (test, triggered("blended", test)))
+        what_label_consistent_taught(test)
     margins(shipped("badnets"), test)
     false_alarms()

@@ -100,6 +100,8 @@ class Picture:
     png: bytes | None
     title: str
     detail: str = ""
+    span: int = 1
+    """How many pictures wide its caption may be."""
 
 
 @dataclass(frozen=True)

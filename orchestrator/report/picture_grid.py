@@ -21,7 +21,7 @@ def picture_grid(gallery: Gallery) -> Axes:
     lines, top = [], 0.0
     for pictures in batches(gallery.pictures, gallery.across):
         words = [
-            "\n".join(wrapped(text, (side + GAP) / SHRINK) for text in (each.title, each.detail) if text)
+            "\n".join(wrapped(text, each.span * (side + GAP) / SHRINK) for text in (each.title, each.detail) if text)
             for each in pictures
         ]
         lines.append((top, pictures, words))

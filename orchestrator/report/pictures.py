@@ -17,8 +17,8 @@ ATTACKS_IN_A_GALLERY = 18
 def _attack(name: str, views: Mapping[str, Mapping[str, Any]]) -> list[Picture]:
     clean, triggered, difference = (views.get(kind, {}) for kind in ATTACK_VIEWS)
     # A run of an earlier release did not record the factor.
-    gain = f"x{round(difference['score'], 1):g}" if difference.get("score") else "magnified" * bool(difference)
-    return [Picture(clean.get("png"), ""), Picture(triggered["png"], name), Picture(difference.get("png"), gain)]
+    gain = f"difference x{round(difference['score'], 1):g}" if difference.get("score") else ""
+    return [Picture(clean.get("png"), ""), Picture(triggered["png"], name, gain, 3), Picture(difference.get("png"), "")]
 
 
 def _attack_galleries(found: Findings, victims: pl.DataFrame) -> list[Gallery]:

@@ -1,4 +1,4 @@
-# `recipe: fast` in bfloat16: on all of CIFAR-10 with the wider network too, and on GTSRB. The figures are in docs/models.md.
+# `recipe: fast` in bfloat16: on all of CIFAR-10 with the wider network too, and on GTSRB. It has not been run.
 #   patchsweep run specs/small/fastnet.yaml
 x-fast: &fast {name: fastnet, recipe: fast, precision: bfloat16}
 resources: {train: {cpus: 1}}

@@ -14,3 +14,5 @@ x-models: &models
 include:
   - {<<: *models, datasets: [*cifar10]}
   - {<<: *models, datasets: [{<<: *cifar10, test_size: 500}], defenses: [fused, mahalanobis, ibd_psc, scale_up]}
+  # These two are not held out, and only their models are measured.
+  - {<<: *models, datasets: [*cifar10], attacks: [none, tact, ftrojan]}

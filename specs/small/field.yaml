@@ -2,7 +2,7 @@
 # fastnet and all of CIFAR-10. The figures are in docs/benchmark.md.
 #   patchsweep run specs/small/field.yaml
 # It trains the models that `trained` lacks; `patchsweep ship` adds them there. In all it has 19 trainings and 6 learnt
-# triggers.
+# triggers, of which narcissus, trojan_nn and lira are not shipped.
 #
 # Held out: label_consistent, narcissus, issba, input_aware and adaptive_patch. Design and tune no defence on them.
 trained: ../../models/field

@@ -50,7 +50,8 @@ def test_the_gallery_and_the_references_know_a_plug_in(tmp_path):
     clean, triggered, difference = (
         np.asarray(Image.open(io.BytesIO(each.png))).astype(int) for each in gallery.pictures[shown["faint"] - 1 :][:3]
     )
-    assert len(gallery.pictures) == 6 and "x51" in shown and ((triggered - clean) * 51 == difference).all()
+    assert len(gallery.pictures) == 6 and ((triggered - clean) * 51 == difference).all()
+    assert gallery.pictures[shown["faint"]].detail == "difference x51"
     keys = set(re.findall(r"^@\w+\{(\w+),", bibliography(found), re.MULTILINE))
     assert keys == {"patchsweep2027", "xiao2017fashion", "mine", "nguyen2021wanet", "doan2023defending"}
 
