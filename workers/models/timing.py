@@ -14,6 +14,7 @@ from workers.models.build import outline, untrained
 from workers.models.classifier import Classifier
 from workers.models.kernels import use_quick_cpu_kernels
 from workers.models.options import Model
+from workers.precision import Precision
 
 SECONDS_TIMED = 0.06
 MOST_FLOPS_TIMED = 1e9
@@ -47,7 +48,7 @@ def _seconds_each(work: Callable[[int], torch.Tensor], most: int, device: torch.
 
 
 @cache
-def _seconds_per_flop(is_convolution: bool, precision: str) -> float:
+def _seconds_per_flop(is_convolution: bool, precision: Precision) -> float:
     layer = nn.Conv2d(64, 64, 3, padding=1) if is_convolution else nn.Linear(384, 768)
     use_quick_cpu_kernels(layer, precision)
 
