@@ -46,3 +46,20 @@ include:
   - {name: mahalanobis, fpr: 0.05, ties: random, layers: 20}
   - {name: ibd_psc, fpr: 0.05, ties: random, layer_order: run, extra_layers: 1, log_odds: true}
   - {name: scale_up, fpr: 0.05, ties: random, per_class: false}
+- seeds: [0]
+  datasets:
+  - {name: cifar10, path: ../../../data/cifar10, train_size: 50000, calibration_size: 1000, split_seed: 0, order: content,
+    evaluate_on: test}
+  attacks:
+  - {name: none}
+  - name: tact
+    target: '0'
+    source: ['1']
+    rate: 0.003
+    cover_classes: ['5', '7']
+    cover_ratio: 1.0
+  - {name: ftrojan, target: '0', rate: 0.05, magnitude: 30, window: 32}
+  models:
+  - {name: fastnet, pretrained: false, image_size: 32, precision: float32, recipe: fast, epochs: 10, lr: 0.02, weight_decay: 0.3,
+    batch_size: 250, optimizer: muon, momentum: 0.6, schedule: linear, label_smoothing: 0.2, crop_shift: 0.0625, crop_padding: reflect,
+    flips: alternating}
