@@ -62,6 +62,11 @@ def test_quick_a_wrong_token_is_refused(study):
     assert "token" in output.lower() and "Traceback" not in output
 
 
+def test_a_job_takes_the_name_and_settings_given_on_the_command_line(study):
+    study.finish(study.submit("--name", "varied", "--set", "seeds=[7]"))
+    assert set(study.table("models", "varied")["seed"]) == {7}
+
+
 def test_results_on_one_nodes_disk_are_refused_before_any_work(study, lab):
     assert "cannot use the results folder" in study.finish(study.submit(results="/mnt/results"), 2)
     lab.head.shell("test ! -e /mnt/results/store/entries")
