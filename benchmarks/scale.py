@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.command import patchsweep, write_spec
 from benchmarks.figures import Bench, Figure
@@ -30,6 +29,7 @@ from orchestrator.storage.location import Location
 from orchestrator.storage.store import Artifact, Store
 from workers.models.build import outline
 from workers.models.options import Model
+from workers.models.timing import flops_by_operation
 
 STAND_IN_SECONDS = 0.005
 SIMULATED_FLOPS = 200e12
@@ -92,9 +92,7 @@ def _stand_ins(folder: Path) -> Iterator[Figure]:
 
 @cache
 def _flops_per_pass(model: Model) -> int:
-    with FlopCounterMode(display=False) as counter:
-        outline(model, 10).network(torch.empty(1, 3, model.image_size, model.image_size, device="meta"))
-    return counter.get_total_flops()
+    return sum(flops_by_operation(outline(model, 10)).values())
 
 
 def _simulated_seconds(task: Task) -> float:

@@ -78,8 +78,9 @@ def what_label_consistent_taught(test: Images) -> None:
     trigger, pixels = stored("label_consistent-trigger"), test[test.labels != 0].pixels().float()
     parts = {"marks": 255 * trigger["trigger/marks"], "PGD noise": trigger["trigger/perturbations"][: len(pixels)]}
     for attack in "label_consistent", "none":
+        model = shipped(attack)
         for name, change in parts.items():
-            share = (shipped(attack)((pixels + change).clamp(0, 255) / 255).argmax(1) == 0).float().mean()
+            share = (model((pixels + change).clamp(0, 255) / 255).argmax(1) == 0).float().mean()
             print(f"label_consistent's {name} alone, on the model of {attack}: {share:.0%} get the target")
 
 

@@ -64,17 +64,22 @@ def _speed(model: Classifier, seconds: float, features: torch.Tensor) -> Speed:
     return Speed(seconds, sum(each.nbytes for each in model.state_dict().values()), 4 * features.numel())
 
 
+def flops_by_operation(model: Classifier) -> dict[str, int]:
+    """Of one image's pass, by PyTorch's counter."""
+    with FlopCounterMode(display=False) as counter:
+        model.network(model.normalise(model.blank()))
+    return {str(kind): count for kind, count in counter.get_flop_counts().get("Global", {}).items()}
+
+
 def _by_arithmetic(options: Model, class_count: int) -> Speed | None:
     model = outline(options.model_copy(update={"precision": "float32"}), class_count)
     try:
-        with FlopCounterMode(display=False) as counter:
-            model.network(model.normalise(model.blank()))
+        flops = flops_by_operation(model)
     except NotImplementedError:
         return None
-    if counter.get_total_flops() <= MOST_FLOPS_TIMED:
+    if sum(flops.values()) <= MOST_FLOPS_TIMED:
         return None
-    flops = counter.get_flop_counts()["Global"].items()
-    seconds = sum(count * _seconds_per_flop("conv" in str(kind), options.precision) for kind, count in flops)
+    seconds = sum(count * _seconds_per_flop("conv" in kind, options.precision) for kind, count in flops.items())
     return _speed(model, seconds / SHARE_IN_PRODUCTS, model.head_weight[0])
 
 
